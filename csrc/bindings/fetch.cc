@@ -1,0 +1,132 @@
+// The per-sample loop: fetch, publish the position, time, collate.
+#include <time.h>
+
+#include <optional>
+
+#include "../status.h"
+#include "collate.h"
+
+namespace feedline {
+namespace {
+
+// Quicker samples are timed by the kernel's tick, which costs a tenth as much to read and still
+// shows an outlier. An occasional precise batch measures the dataset's share of their time.
+constexpr double kPreciseSampleSeconds = 5e-6;
+constexpr uint64_t kBatchesPerPreciseOne = 64;
+
+double seconds(timespec time) {
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+}
+
+double now(clockid_t clock) {
+  timespec time;
+  clock_gettime(clock, &time);
+  return seconds(time);
+}
+
+class Fetcher {
+ public:
+  Fetcher(std::shared_ptr<Status> status, py::object memory, py::handle rules, bool collates)
+      : status_(std::move(status)),
+        memory_owner_(std::move(memory)),
+        memory_(memory_owner_.cast<const Memory&>()),
+        rules_(rules),
+        collates_(collates) {
+    timespec tick;
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+    tick_seconds_ = seconds(tick);
+  }
+
+  // dataset[index] for each index. `on_error(position, error)` skips the sample, or raises.
+  py::object fetch(py::handle dataset, const py::list& indices, py::handle on_error) {
+    auto size = static_cast<npy_intp>(indices.size());
+    return run(0, size, 1, [&](npy_intp position, py::object& sample) {
+      py::object index = indices[static_cast<size_t>(position)];
+      try {
+        sample = checked([&] { return PyObject_GetItem(dataset.ptr(), index.ptr()); });
+      } catch (py::error_already_set& error) {
+        if (on_error.is_none() || !error.matches(PyExc_Exception)) throw;
+        if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+        call(on_error, py::int_(position), error.value());
+      }
+      return true;
+    });
+  }
+
+  // Up to `size` items of a stream that has given `start` so far; None for fewer than `least`.
+  py::object take(const py::iterator& stream, npy_intp start, npy_intp size, npy_intp least) {
+    return run(start, size, least, [&](npy_intp, py::object& sample) {
+      sample = py::reinterpret_steal<py::object>(
+          enter_python([&] { return PyIter_Next(stream.ptr()); }));
+      if (!sample && PyErr_Occurred()) throw py::error_already_set();
+      return static_cast<bool>(sample);
+    });
+  }
+
+  npy_intp count = 0;        // samples in the last batch
+  double fetch_seconds = 0;  // spent on them, in the dataset
+  double slow_seconds = 0;   // samples that take longer are listed in `slow`
+  py::list slow;             // of (seconds, position)
+
+ private:
+  template <class Next>
+  py::object run(npy_intp start, npy_intp size, npy_intp least, Next next) {
+    std::optional<Collator> collator;
+    if (collates_) collator.emplace(rules_, memory_, size);
+    py::list samples;
+    count = 0;
+    double started = now(CLOCK_MONOTONIC), in_dataset = 0, in_collate = 0;
+    clockid_t clock = precise_ ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE;
+    double doubt = precise_ ? 0 : tick_seconds_, before = now(clock);
+    for (npy_intp position = start; position < start + size; ++position) {
+      if (status_->cancelled.load(std::memory_order_relaxed)) return count = 0, py::none();
+      status_->position.store(position, std::memory_order_relaxed);
+      status_->phase.store(Phase::kFetch, std::memory_order_relaxed);
+      py::object sample;
+      if (!next(position, sample)) break;
+      double fetched = now(clock), took = fetched - before;
+      in_dataset += took;
+      if (took - doubt > slow_seconds) slow.append(py::make_tuple(took, position));
+      if (sample) {
+        status_->phase.store(Phase::kCollate, std::memory_order_relaxed);
+        collator ? collator->add(sample) : samples.append(sample);
+        ++count;
+      }
+      before = now(clock);
+      in_collate += before - fetched;
+    }
+    double elapsed = now(CLOCK_MONOTONIC) - started;
+    if (precise_ || doubt < elapsed) {
+      dataset_share_ = in_dataset + in_collate > 0 ? in_dataset / (in_dataset + in_collate) : 1;
+    }
+    fetch_seconds = elapsed * dataset_share_;
+    precise_ = elapsed > kPreciseSampleSeconds * static_cast<double>(size) ||
+               ++runs_ % kBatchesPerPreciseOne == 0;
+    if (count < least) return py::none();
+    status_->phase.store(Phase::kCollate, std::memory_order_relaxed);
+    return collator ? collator->finish() : std::move(samples);
+  }
+
+  std::shared_ptr<Status> status_;
+  py::object memory_owner_;
+  const Memory& memory_;
+  Rules rules_;
+  bool collates_, precise_ = true;
+  double tick_seconds_, dataset_share_ = 1;
+  uint64_t runs_ = 0;
+};
+
+}  // namespace
+
+void bind_fetch(py::module_& module) {
+  py::class_<Fetcher>(module, "Fetcher")
+      .def(py::init<std::shared_ptr<Status>, py::object, py::handle, bool>())
+      .def("fetch", &Fetcher::fetch)
+      .def("take", &Fetcher::take)
+      .def_readonly("count", &Fetcher::count)
+      .def_readonly("fetch_seconds", &Fetcher::fetch_seconds)
+      .def_readwrite("slow_seconds", &Fetcher::slow_seconds)
+      .def_readwrite("slow", &Fetcher::slow);
+}
+
+}  // namespace feedline

@@ -1,0 +1,190 @@
+#include "memory.h"
+
+#include <pybind11/stl.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "../copy.h"
+#include "../lane.h"
+
+namespace feedline {
+namespace {
+
+constexpr size_t kHugeArrayBytes = 4 << 20;
+constexpr size_t kCopyWithoutGilBytes = 128 << 10;
+
+// Above this, zeros come from the kernel, which only backs the pages that get written.
+constexpr size_t kLazyZerosBytes = size_t{1} << 30;
+
+// Stands just before each private array.
+struct Prefix {
+  void* allocation;
+  size_t size;
+};
+
+Prefix& prefix_of(void* data) { return static_cast<Prefix*>(data)[-1]; }
+
+void* allocate_private(size_t size, bool zeroed) {
+  size_t padded = size + sizeof(Prefix) + kAlignment;
+  void* allocation = zeroed ? std::calloc(1, padded) : std::malloc(padded);
+  if (!allocation) return nullptr;
+  uintptr_t address =
+      round_up(reinterpret_cast<uintptr_t>(allocation) + sizeof(Prefix), kAlignment);
+  if (size >= kHugeArrayBytes) {
+    uintptr_t start = round_up(address, kHugePageBytes);
+    madvise(reinterpret_cast<void*>(start), address + size - start, MADV_HUGEPAGE);
+  }
+  void* data = reinterpret_cast<void*>(address);
+  prefix_of(data) = {allocation, size};
+  return data;
+}
+
+// numpy's context for each call is the writer, or null.
+void* allocate_shared(void* writer, size_t size) {
+  if (!writer || size < kSharedArrayBytes) return nullptr;
+  return static_cast<LaneWriter*>(writer)->allocate(size);
+}
+
+void* on_malloc(void* writer, size_t size) {
+  void* data = allocate_shared(writer, size);
+  return data ? data : allocate_private(size, false);
+}
+
+void* on_calloc(void* writer, size_t count, size_t item_size) {
+  size_t size = count * item_size;
+  void* data = size > kLazyZerosBytes ? nullptr : allocate_shared(writer, size);
+  return data ? std::memset(data, 0, size) : allocate_private(size, true);
+}
+
+void on_free(void* writer, void* data, size_t) {
+  if (!data || (writer && static_cast<LaneWriter*>(writer)->free(data))) return;
+  std::free(prefix_of(data).allocation);
+}
+
+void* on_realloc(void* writer, void* old, size_t size) {
+  void* data = on_malloc(writer, size);
+  if (!data || !old) return data;
+  size_t shared_size = writer ? static_cast<LaneWriter*>(writer)->size_of(old) : 0;
+  std::memcpy(data, old, std::min(size, shared_size ? shared_size : prefix_of(old).size));
+  on_free(writer, old, 0);
+  return data;
+}
+
+// Every array holds the capsule around this, so the writer outlives them all.
+struct Handler : PyDataMem_Handler {
+  std::shared_ptr<LaneWriter> writer;
+};
+
+}  // namespace
+
+Memory::Memory(std::shared_ptr<LaneWriter> writer) : writer_(std::move(writer)) {
+  PyDataMem_Handler* handler = new Handler{
+      {"feedline", 1, {writer_.get(), on_malloc, on_calloc, on_realloc, on_free}}, writer_};
+  handler_ = py::capsule(handler, "mem_handler", [](PyObject* capsule) {
+    void* pointer = PyCapsule_GetPointer(capsule, "mem_handler");
+    delete static_cast<Handler*>(static_cast<PyDataMem_Handler*>(pointer));
+  });
+}
+
+py::object Memory::activate() const {
+  return checked([&] { return PyDataMem_SetHandler(handler_.ptr()); });
+}
+
+void Memory::restore(py::handle previous) {
+  checked([&] { return PyDataMem_SetHandler(previous.ptr()); });
+}
+
+py::object Memory::empty(PyArray_Descr* dtype, int ndim, const npy_intp* shape) const {
+  struct Active {
+    py::object previous;
+    ~Active() { Py_XDECREF(PyDataMem_SetHandler(previous.ptr())); }
+  } active{activate()};
+  PyArray_Descr* stolen = as_dtype(native(dtype).release());
+  return checked([&] { return PyArray_Empty(ndim, shape, stolen, 0); });
+}
+
+bool Memory::is_exclusive(py::handle object) const {
+  PyArrayObject* array = as_array(object);
+  if (Py_REFCNT(array) != 1 || !PyArray_CheckExact(array) || !PyArray_ISCARRAY(array)) return false;
+  PyArrayObject* owner = array;
+  if (PyObject* base = PyArray_BASE(array)) {  // a reshaped array is as good as its base
+    if (Py_REFCNT(base) != 1 || !PyArray_CheckExact(base)) return false;
+    owner = as_array(base);
+  }
+  return PyArray_CHKFLAGS(owner, NPY_ARRAY_OWNDATA) && PyArray_HANDLER(owner) == handler_.ptr() &&
+         PyArray_DATA(owner) == PyArray_DATA(array) &&
+         PyArray_NBYTES(owner) == PyArray_NBYTES(array);
+}
+
+py::object native(PyArray_Descr* dtype) {
+  if (PyArray_ISNBO(dtype->byteorder)) return borrow(reinterpret_cast<PyObject*>(dtype));
+  return checked([&] { return PyArray_DescrNewByteorder(dtype, NPY_NATIVE); });
+}
+
+py::object view_of(char* data, PyArray_Descr* dtype, int ndim, const npy_intp* shape) {
+  Py_INCREF(dtype);
+  return checked([&] {
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, nullptr, data, NPY_ARRAY_CARRAY,
+                                nullptr);
+  });
+}
+
+void copy_values(char* to, PyArray_Descr* dtype, py::handle from, size_t whole_bytes) {
+  PyArrayObject* source = as_array(from);
+  auto bytes = static_cast<size_t>(PyArray_NBYTES(source));
+  if (bytes == 0) return;
+  if (!PyArray_IS_C_CONTIGUOUS(source) || PyArray_ISBYTESWAPPED(source)) {
+    py::object target = view_of(to, dtype, PyArray_NDIM(source), PyArray_DIMS(source));
+    if (enter_python([&] { return PyArray_CopyInto(as_array(target), source); }) < 0) {
+      throw py::error_already_set();
+    }
+    return;
+  }
+  auto copy = [&, data = PyArray_BYTES(source)] { copy_piece(to, data, bytes, whole_bytes); };
+  bytes < kCopyWithoutGilBytes ? copy() : without_gil(copy);
+}
+
+void bind_memory(py::module_& module) {
+  using Pairs = std::vector<std::pair<uint64_t, uint64_t>>;
+
+  py::class_<Returns, std::shared_ptr<Returns>>(module, "Returns");
+
+  py::class_<Lane, std::shared_ptr<Lane>>(module, "Lane")
+      .def(py::init<int>())
+      .def("lend",
+           [](Lane& lane, std::shared_ptr<Returns> returns) {
+             Pairs held;
+             for (Range range : lane.lend(std::move(returns))) {
+               held.emplace_back(range.offset, range.size);
+             }
+             return held;
+           })
+      .def("take_back", &Lane::take_back)
+      .def("shrink", &Lane::shrink)
+      .def("close", &Lane::close)
+      .def("fileno", &Lane::fd)
+      .def_property_readonly("reserved_bytes", &Lane::reserved_bytes)
+      .def_property_readonly("held_bytes", &Lane::held_bytes);
+
+  py::class_<LaneWriter, std::shared_ptr<LaneWriter>>(module, "LaneWriter")
+      .def(py::init([](int fd, const Pairs& pairs, std::shared_ptr<Returns> returns,
+                       uint64_t warm_batches, uint64_t warm_floor_bytes) {
+        std::vector<Range> held;
+        for (auto [offset, size] : pairs) held.push_back({offset, size});
+        return std::make_shared<LaneWriter>(fd, held, std::move(returns), warm_batches,
+                                            warm_floor_bytes);
+      }))
+      .def("end_batch", &LaneWriter::end_batch)
+      .def("trim", &LaneWriter::trim, py::arg("everything"));
+
+  py::class_<Memory>(module, "Memory")
+      .def(py::init<>())
+      .def(py::init<std::shared_ptr<LaneWriter>>())
+      .def("activate", &Memory::activate)
+      .def_static("restore", &Memory::restore);
+
+  module.def("detach_inherited_blocks", [] { Forks::instance().detach(); });
+}
+
+}  // namespace feedline

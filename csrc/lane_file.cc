@@ -1,0 +1,135 @@
+#include "lane_file.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+namespace feedline {
+namespace {
+
+// Advice that older C libraries do not name. Kernels that lack it refuse it, which is harmless.
+constexpr int kAdvisePopulateRead = 22;
+constexpr int kAdviseCollapse = 25;
+
+constexpr uint64_t kSmallestWindowBytes = 64 << 20;
+constexpr uint64_t kSmallLaneBytes = 1 << 20;
+
+Range widen(Range range, uint64_t step) {
+  uint64_t start = round_down(range.offset, step);
+  return {start, round_up(range.end(), step) - start};
+}
+
+struct stat stat_of(int fd) {
+  struct stat facts{};
+  fstat(fd, &facts);
+  return facts;
+}
+
+}  // namespace
+
+template <class Change>
+void LaneFile::update(Range range, Change change) {
+  uint64_t last = round_up(range.end(), kGranuleBytes) / kGranuleBytes;
+  if (granules_.size() < last) granules_.resize(last);
+  for (uint64_t i = range.offset / kGranuleBytes; i < last; ++i) {
+    uint64_t overlap =
+        std::min(range.end(), (i + 1) * kGranuleBytes) - std::max(range.offset, i * kGranuleBytes);
+    idle_granules_ -= granules_[i].idle();
+    change(granules_[i], static_cast<uint32_t>(overlap));
+    idle_granules_ += granules_[i].idle();
+  }
+}
+
+void LaneFile::mark(Range range, Pages pages) {
+  update(range, [&](Granule& granule, uint32_t) { granule.pages = pages; });
+}
+
+void LaneFile::claim(Range range) {
+  heap_.claim(range);
+  update(range, [](Granule& granule, uint32_t bytes) { granule.used_bytes += bytes; });
+}
+
+void LaneFile::free(Range range) {
+  heap_.free(range);
+  update(range, [](Granule& granule, uint32_t bytes) { granule.used_bytes -= bytes; });
+}
+
+const std::shared_ptr<Mapping>& LaneFile::window(uint64_t end) {
+  if (!window_ || window_->size() < end) {
+    uint64_t size = std::max(kSmallestWindowBytes, round_up(4 * end, kHugePageBytes));
+    window_ = std::make_shared<Mapping>(fd_.get(), size);
+  }
+  return window_;
+}
+
+bool LaneFile::reserve(Range range) {
+  Range whole = widen(range, kGranuleBytes);
+  uint64_t first = whole.end(), last = 0;
+  for (uint64_t at = whole.offset; at < whole.end(); at += kGranuleBytes) {
+    uint64_t i = at / kGranuleBytes;
+    if (i < granules_.size() && granules_[i].pages == Pages::kReady) continue;
+    first = std::min(first, at);
+    last = at + kGranuleBytes;
+  }
+  if (last == 0) return true;
+  Range missing{first, last - first};
+  bool huge = huge_pages_work_ && last > kSmallLaneBytes;
+  return (huge && make_ready(widen(missing, kHugePageBytes), true)) || make_ready(missing, false);
+}
+
+bool LaneFile::make_ready(Range range, bool huge) {
+  char* data = window(range.end())->data() + range.offset;
+  // A failed attempt can leave pages behind, and trim() must find them.
+  update(range, [](Granule& granule, uint32_t) {
+    granule.pages = std::max(granule.pages, Pages::kPossible);
+  });
+  if (huge && !collapse(range)) return false;
+  if (!reserve_pages(fd_.get(), range.offset, range.size)) return false;
+  madvise(data, range.size, kAdvisePopulateRead);
+  mark(range, Pages::kReady);
+  return true;
+}
+
+// Collapsing an almost empty range allocates huge pages directly. That is ten times quicker than
+// reserving small pages, and later forks need not fault them in one by one.
+bool LaneFile::collapse(Range range) {
+  char* data = window_->data();
+  for (uint64_t end = range.end(); end > range.offset; end -= kHugePageBytes) {
+    if (!reserve_pages(fd_.get(), end - kPageBytes, kPageBytes)) return false;
+    madvise(data + end - kPageBytes, kPageBytes, kAdvisePopulateRead);
+  }
+  // EAGAIN is a busy page; anything else would recur.
+  huge_pages_work_ = !madvise(data + range.offset, range.size, kAdviseCollapse) || errno == EAGAIN;
+  return true;
+}
+
+void LaneFile::trim(uint64_t keep_bytes) {
+  uint64_t keep = keep_bytes / kGranuleBytes;
+  if (idle_granules_ <= keep + keep / 2) return;
+  // From the top, because new blocks tend to go low.
+  for (size_t end = granules_.size(); end > 0 && idle_granules_ > keep;) {
+    size_t start = end;
+    while (start > 0 && granules_[start - 1].idle() && idle_granules_ - (end - start) > keep)
+      --start;
+    if (start == end) {
+      --end;
+      continue;
+    }
+    Range run{start * kGranuleBytes, (end - start) * kGranuleBytes};
+    madvise(window(run.end())->data() + run.offset, run.size, MADV_REMOVE);
+    mark(run, Pages::kAbsent);
+    end = start;
+  }
+}
+
+void LaneFile::assume_populated() {
+  Range file = widen({0, static_cast<uint64_t>(stat_of(fd_.get()).st_size)}, kGranuleBytes);
+  window(file.end());
+  mark(file, Pages::kPossible);
+}
+
+uint64_t LaneFile::reserved_bytes() const {
+  return static_cast<uint64_t>(stat_of(fd_.get()).st_blocks) * 512;
+}
+
+}  // namespace feedline

@@ -1,0 +1,61 @@
+// One process's view of a lane's file: its mapping, the blocks in use, and the pages behind them.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "heap.h"
+#include "os.h"
+
+namespace feedline {
+
+class LaneFile {
+ public:
+  // Pages are reserved and given back in granules of this size.
+  static constexpr uint64_t kGranuleBytes = 64 << 10;
+
+  explicit LaneFile(int fd) : fd_(Descriptor::duplicate(fd)) {}
+
+  const Heap& heap() const { return heap_; }
+  void claim(Range range);
+  void free(Range range);
+
+  // A mapping from offset 0 to at least `end`. Earlier, smaller ones stay valid while held.
+  const std::shared_ptr<Mapping>& window(uint64_t end);
+
+  // Makes the range safe and quick to write. False sets errno.
+  bool reserve(Range range);
+
+  // Gives back unused pages once they exceed `keep_bytes` by half.
+  void trim(uint64_t keep_bytes);
+
+  // Another process has written to the file: any of its pages may exist.
+  void assume_populated();
+
+  int fd() const { return fd_.get(); }
+  void close_descriptor() { fd_ = Descriptor(); }
+  uint64_t reserved_bytes() const;
+
+ private:
+  enum class Pages : uint8_t { kAbsent, kPossible, kReady };
+  struct Granule {
+    uint32_t used_bytes = 0;
+    Pages pages = Pages::kAbsent;
+    bool idle() const { return used_bytes == 0 && pages != Pages::kAbsent; }
+  };
+
+  template <class Change>
+  void update(Range range, Change change);
+  void mark(Range range, Pages pages);
+  bool make_ready(Range range, bool huge);
+  bool collapse(Range range);
+
+  Descriptor fd_;
+  Heap heap_;
+  std::shared_ptr<Mapping> window_;
+  std::vector<Granule> granules_;
+  uint64_t idle_granules_ = 0;
+  bool huge_pages_work_ = true;
+};
+
+}  // namespace feedline

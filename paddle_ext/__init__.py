@@ -1,0 +1,34 @@
+"""A fast, reliable drop-in replacement for `paddle.io.DataLoader`: see `paddle_ext.io`.
+
+Paddle is not imported here, so that `python -m paddle_ext run` lets a script set its flags first.
+"""
+
+import importlib
+import importlib.util
+import sys
+from typing import Any
+
+if "paddle" not in sys.modules and importlib.util.find_spec("paddle") is None:
+    raise ModuleNotFoundError(
+        "paddle_ext needs PaddlePaddle: `pip install paddlepaddle` for the CPU, or the"
+        " `paddlepaddle-gpu` build for your accelerator.",
+        name="paddle",
+    )
+
+__all__ = ["install"]
+
+
+def install() -> None:
+    """Makes `paddle.io.DataLoader` ours, also where Paddle's own modules have bound the name."""
+    from ._loader import DataLoader, StockDataLoader
+
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "paddle":
+            if getattr(module, "__dict__", {}).get("DataLoader") is StockDataLoader:
+                vars(module)["DataLoader"] = DataLoader
+
+
+def __getattr__(name: str) -> Any:
+    if name == "io":
+        return importlib.import_module("paddle_ext.io")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,46 @@
+"""Paddle, as the engine's workers need it."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import paddle
+
+from feedline.job import Identity
+
+from . import _paddle, _tensors
+
+
+def _worker_info(identity: Identity, dataset: object) -> dict[str, Any]:
+    return {
+        "id": identity.id,
+        "num_workers": identity.num_workers,
+        "dataset": dataset,
+        "seed": identity.base_seed,
+    }
+
+
+class PaddleFramework:
+    """Carries the global settings that a worker would have inherited, had it been forked."""
+
+    to_array = staticmethod(_tensors.to_array)
+    seed = staticmethod(_paddle.seed_cpu)
+
+    def __init__(self) -> None:
+        self._default_dtype = paddle.get_default_dtype()
+        self._image_backend = paddle.vision.get_image_backend()
+
+    def enter_process(self) -> None:
+        _paddle.guard_cpu_place()
+        paddle.set_default_dtype(self._default_dtype)
+        paddle.vision.set_image_backend(self._image_backend)
+
+    def identify_process(self, identity: Identity, dataset: object) -> None:
+        _paddle.set_process_worker_info(**_worker_info(identity, dataset))
+
+    def enter_thread(self, identity: Identity | None, dataset: object) -> None:
+        _paddle.set_thread_place(_paddle.current_place())
+        if identity is not None:
+            _paddle.set_thread_worker_info(**_worker_info(identity, dataset))
+
+    def borrow_generator(self) -> AbstractContextManager[None]:
+        return _paddle.borrow_cpu_generator()

@@ -1,0 +1,113 @@
+"""The loader's iterator: Paddle's forms of a batch, and its profiler."""
+
+import os
+import warnings
+from typing import Any
+
+import paddle
+
+from feedline.engine import Engine
+from feedline.job import Job
+from feedline.plan import Sampling
+from feedline.stacks import user_traceback
+
+from . import _paddle
+from ._devices import Delivery, is_cpu
+from ._tensors import Tensor
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class DataLoaderIterator(_paddle.IteratorBase):
+    def __init__(self, loader: Any, engine: Engine, job: Job, sampling: Sampling) -> None:
+        # Paddle's profiler and the suites read these.
+        self._dataset = loader.dataset
+        self._batch_sampler = loader.batch_sampler
+        self._num_workers = job.options.num_workers
+
+        self._engine = engine  # the loader itself may be a temporary
+        self._sampling = sampling
+        self._iterable = job.iterable
+        self._static = not paddle.in_dynamic_mode()
+        self._feed_names = (
+            None if loader.return_list or not self._static else [v.name for v in loader.feed_list]
+        )
+        given = loader.places if isinstance(loader.places, list | tuple) else [loader.places]
+        places = [_paddle.concrete_place(place) for place in given]
+        used = places if self._static else places[:1]
+        self._batches_per_step = len(used)
+        ahead = loader.reader_buffer_size * len(used) if loader.use_buffer_reader else 0
+        copies_ahead = ahead > 0 and not all(map(is_cpu, used))
+        self._epoch = engine.begin(job, sampling, _depth(job, len(places), ahead, copies_ahead))
+        self._delivery = Delivery(self._epoch, used, loader.pin_memory, ahead)
+
+    def __len__(self) -> int:
+        if self._iterable:
+            raise TypeError("an iterator over an IterableDataset has no length")
+        return len(self._sampling.sampler)  # type: ignore[arg-type]
+
+    def __next__(self) -> Any:
+        try:
+            if _paddle.reader_timer.current_event is not None or _paddle.in_profiler_mode():
+                return self._profiled_step()
+            return self._step()
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._epoch.abort(error)
+            raise error.with_traceback(user_traceback(error.__traceback__, _PACKAGE))  # noqa: B904
+
+    def _profiled_step(self) -> Any:
+        timer = _paddle.reader_timer
+        name = (
+            "_DataLoaderIterMultiProcess" if self._num_workers else "_DataLoaderIterSingleProcess"
+        )
+        with paddle.profiler.RecordEvent(name, paddle.profiler.TracerEventType.Dataloader):
+            timer.check_if_need_record(self)
+            timer.before_reader()
+            batch = self._step()
+            timer.after_reader()
+            return batch
+
+    def _step(self) -> Any:
+        if not self._static:
+            batch, tensors = self._delivery.next()
+            return batch.restore(tensors)
+        per_place: list[Any] = []
+        try:
+            while len(per_place) < self._batches_per_step:
+                per_place.append(self._static_batch())
+        except StopIteration:
+            if per_place:
+                warnings.warn(
+                    f"The last {len(per_place)} batch(es) of the epoch are left out, because a step"
+                    f" needs one for each of {self._batches_per_step} places.",
+                    stacklevel=3,
+                )
+            raise
+        return per_place[0] if self._feed_names is None and len(per_place) == 1 else per_place
+
+    def _static_batch(self) -> Any:
+        batch, values = self._delivery.next()
+        dense = [
+            _paddle.dense_of(value) if isinstance(value, Tensor) else value for value in values
+        ]
+        if self._feed_names is None:
+            return batch.restore(dense)
+        if len(dense) != len(self._feed_names):
+            raise ValueError(
+                f"feed_list names {len(self._feed_names)} variables {self._feed_names}, but a batch"
+                f" has {len(dense)} arrays. Return one array for each, in that order."
+            )
+        return dict(zip(self._feed_names, dense, strict=True))
+
+
+def _depth(job: Job, places: int, buffered: int, copies_ahead: bool) -> int:
+    """How many batches are in flight between steps. It decides when the sampler is drawn from."""
+    options = job.options
+    if options.num_workers:
+        depth = options.prefetch_factor * max(options.num_workers, places)
+        return max(depth, 2) if copies_ahead else depth  # one to copy while the next one loads
+    if options.seed is not None:
+        return buffered if copies_ahead else 0  # loading then runs only while the caller waits
+    return options.prefetch_factor * places + buffered

@@ -1,0 +1,178 @@
+"""The DataLoader: Paddle's arguments and attributes, read anew at each `iter()`."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import paddle
+from paddle import io
+
+from feedline.engine import Engine
+from feedline.epoch import Skipped
+from feedline.job import Job, Options, require_integer
+
+from . import _sampling
+from ._framework import PaddleFramework
+from ._iterator import DataLoaderIterator
+from ._paddle import StockDataLoader, default_collate_fn
+
+__all__ = ["DataLoader", "StockDataLoader"]
+
+
+class _StandsForStock(abc.ABCMeta):
+    """After install(), loaders and subclasses made before it still count as `paddle.io.DataLoader`."""
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        if cls is DataLoader and io.DataLoader is DataLoader:
+            return issubclass(subclass, StockDataLoader)
+        return type.__subclasscheck__(cls, subclass)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return cls.__subclasscheck__(instance.__class__)
+
+
+class DataLoader(StockDataLoader, metaclass=_StandsForStock):
+    """A drop-in replacement for `paddle.io.DataLoader`, whose arguments it takes in the same order.
+
+    Args:
+        shared_memory_dir: Put batches in unlinked files of this directory, not in anonymous memory.
+        uint16: What uint16 arrays hold: integers ("int32") or bfloat16 bits ("bfloat16").
+        start_method: How workers start: "fork", "forkserver", "spawn" or "thread".
+        seed: Makes each batch a function of this seed, the rank, the epoch and its number.
+        in_order: False delivers whichever batch is ready first.
+        max_restarts: How many crashed or timed-out workers may be replaced in an epoch.
+        max_skipped: How many samples that raise may be left out of an epoch.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        feed_list: Sequence[Any] | None = None,
+        places: Any = None,
+        return_list: bool = True,
+        batch_sampler: Iterable[Any] | None = None,
+        batch_size: int | None = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
+        use_buffer_reader: bool = True,
+        reader_buffer_size: int = 2,
+        prefetch_factor: int = 2,
+        use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        persistent_workers: bool = False,
+        *,
+        shared_memory_dir: str | os.PathLike[str] | None = None,
+        uint16: Literal["int32", "bfloat16"] | None = None,
+        start_method: Literal["fork", "forkserver", "spawn", "thread"] = "fork",
+        seed: int | None = None,
+        in_order: bool = True,
+        max_restarts: int = 0,
+        max_skipped: int = 0,
+    ) -> None:
+        # In one attribute, because subclasses have their own `seed` and the like.
+        self._extra_options: dict[str, Any] = {
+            "shared_memory_dir": shared_memory_dir,
+            "uint16": uint16,
+            "start_method": start_method,
+            "seed": seed,
+            "in_order": in_order,
+            "max_restarts": max_restarts,
+            "max_skipped": max_skipped,
+        }
+        Options(num_workers, prefetch_factor, timeout, persistent_workers, **self._extra_options)
+        require_integer("reader_buffer_size", reader_buffer_size, 1 if use_buffer_reader else 0)
+        _sampling.check_arguments(dataset, batch_sampler, batch_size, shuffle, drop_last)
+        if isinstance(places, list | tuple) and not places:
+            raise ValueError("places must name at least one place")
+        if not return_list and not paddle.in_dynamic_mode() and feed_list is None:
+            raise ValueError("return_list=False needs feed_list in static mode, to name the fields")
+        # Stock's constructor only sets attributes, applies auto data parallel, and autotunes by
+        # iterating a copy of this object. Not through super(): after install(), a subclass of
+        # stock's class can reach this method as paddle.io.DataLoader.__init__.
+        self.reader_buffer_size = reader_buffer_size
+        StockDataLoader.__init__(
+            self,
+            dataset,
+            feed_list=feed_list,
+            places=places,
+            return_list=return_list,
+            batch_sampler=batch_sampler,
+            batch_size=None if batch_size is None else int(batch_size),
+            shuffle=bool(shuffle),
+            drop_last=bool(drop_last),
+            collate_fn=collate_fn,
+            num_workers=int(num_workers),
+            use_buffer_reader=use_buffer_reader,
+            prefetch_factor=int(prefetch_factor),
+            use_shared_memory=use_shared_memory,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            persistent_workers=persistent_workers,
+        )
+        self.reader_buffer_size = reader_buffer_size  # Paddle 3.0 takes no such argument
+        _job(self)
+
+    def __iter__(self) -> DataLoaderIterator:
+        return DataLoaderIterator(self, _engine(self), _job(self), _sampling.describe(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the settings, and its own workers, memory and progress."""
+        return {name: value for name, value in vars(self).items() if name != "_loading_engine"}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain data that says which batches the newest iterator has delivered."""
+        return _engine(self).state(_job(self), _sampling.describe(self))
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next `iter()` continue where `state` was taken."""
+        _engine(self).restore(state, _job(self), _sampling.describe(self))
+
+    def stats(self) -> dict[str, Any]:
+        """Where the time has gone since the loader was made, and the shared memory in use now."""
+        return _engine(self).stats()
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        """The samples that `max_skipped` has left out of the newest epoch: `.index`, `.error`."""
+        return _engine(self).record.skipped
+
+
+def _engine(loader: Any) -> Engine:
+    if "_loading_engine" not in vars(loader):
+        loader._loading_engine = Engine()
+    engine: Engine = loader._loading_engine
+    return engine
+
+
+def _job(loader: Any) -> Job:
+    options = Options(
+        loader.num_workers,
+        loader.prefetch_factor,
+        loader.timeout,
+        bool(loader._persistent_workers),
+        **loader._extra_options,
+    )
+    batched = loader.batch_sampler is not None
+    distributed = paddle.distributed.get_world_size() > 1
+    rank = paddle.distributed.get_rank() if distributed else None
+    dataset, collate_fn = loader.dataset, loader.collate_fn
+    if batched and collate_fn is default_collate_fn:
+        collate_fn = None
+    return Job(
+        dataset,
+        PaddleFramework(),
+        options,
+        iterable=isinstance(dataset, io.IterableDataset),
+        batched=batched,
+        drop_last=batched and loader.drop_last,
+        collate_fn=collate_fn,
+        worker_init_fn=loader.worker_init_fn,
+        rank=rank,
+        shard=_sampling.shard(loader.batch_sampler, rank),
+    )

@@ -1,0 +1,102 @@
+"""The one module that touches Paddle's private names."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import paddle
+from paddle.base import core, framework
+from paddle.io.dataloader import worker
+from paddle.io.dataloader.collate import default_collate_fn
+from paddle.io.dataloader.dataloader_iter import _DataLoaderIterBase as IteratorBase
+from paddle.io.reader import DataLoader as StockDataLoader
+from paddle.profiler.timer import benchmark
+from paddle.profiler.utils import in_profiler_mode
+
+__all__ = ["IteratorBase", "StockDataLoader", "default_collate_fn", "in_profiler_mode"]
+
+CPU = paddle.CPUPlace()
+DenseTensor = core.DenseTensor
+reader_timer = benchmark()
+# Ten times quicker than Tensor's constructor.
+wrap_dense_tensors = core.eager.read_next_tensor_list
+dense_from_dlpack = core.from_dlpack
+
+_guards: list[Any] = []
+
+
+def current_place() -> Any:
+    return framework._current_expected_place_()
+
+
+def concrete_place(place: Any) -> Any:
+    """The specific class of place for a generic one. In static mode the default is undefined."""
+    if type(place) is not core.Place:
+        return framework._get_paddle_place(place)
+    if place.is_cpu_place():
+        return CPU
+    if place.is_gpu_place():
+        return core.CUDAPlace(place.gpu_device_id())
+    if place.is_cuda_pinned_place():
+        return core.CUDAPinnedPlace()
+    if place.is_xpu_place():
+        return core.XPUPlace(place.xpu_device_id())
+    if place.is_custom_place():
+        return core.CustomPlace(place.custom_device_type(), place.custom_device_id())
+    return current_place()
+
+
+def copy_to(tensor: Any, place: Any) -> Any:
+    """Returns when the copy is complete, and releases the GIL meanwhile."""
+    return tensor._copy_to(place, True)
+
+
+def dense_of(tensor: Any) -> Any:
+    """A DenseTensor that shares the tensor's memory, and can outlive it."""
+    dense = DenseTensor()
+    dense._share_data_with(tensor.get_tensor())
+    return dense
+
+
+def guard_cpu_place() -> None:
+    """For the rest of this process: dynamic mode, on the CPU."""
+    guard = paddle.base.dygraph.guard(CPU)
+    guard.__enter__()
+    _guards.append(guard)
+
+
+def set_thread_place(place: Any) -> None:
+    """The place on which this thread's operators run. Each thread has its own."""
+    framework._set_dygraph_tracer_expected_place(place)
+
+
+def seed_cpu(seed: int) -> None:
+    core.default_cpu_generator().manual_seed(seed)
+
+
+@contextlib.contextmanager
+def borrow_cpu_generator() -> Iterator[None]:
+    generator = core.default_cpu_generator()
+    state = generator.get_state()
+    try:
+        with framework._dygraph_place_guard(CPU):
+            yield
+    finally:
+        generator.set_state(state)
+
+
+def set_process_worker_info(**fields: Any) -> None:
+    worker._worker_info = worker.WorkerInfo(**fields)
+    vars(_this_thread).clear()  # a worker thread may have forked this process
+
+
+_this_thread = threading.local()
+
+
+def set_thread_worker_info(**fields: Any) -> None:
+    """Swaps the code of get_worker_info, because every module has bound that name already."""
+    _this_thread.info = worker.WorkerInfo(**fields)
+    worker._paddle_ext_thread = _this_thread
+    lookup = eval("lambda: getattr(_paddle_ext_thread, 'info', _worker_info)", vars(worker))
+    worker.get_worker_info.__code__ = lookup.__code__

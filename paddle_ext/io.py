@@ -1,0 +1,62 @@
+"""Everything in `paddle.io`, with a faster `DataLoader`, its errors, and `SharedList`."""
+
+from paddle import io as _paddle_io
+from paddle.io import (
+    BatchSampler,
+    ChainDataset,
+    ComposeDataset,
+    ConcatDataset,
+    Dataset,
+    DistributedBatchSampler,
+    IterableDataset,
+    RandomSampler,
+    Sampler,
+    SequenceSampler,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+    get_worker_info,
+    random_split,
+)
+
+from feedline.errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
+from feedline.shared_list import SharedList
+
+from ._loader import DataLoader
+
+__all__ = [
+    "BatchSampler",
+    "ChainDataset",
+    "ComposeDataset",
+    "ConcatDataset",
+    "DataLoader",
+    "Dataset",
+    "DistributedBatchSampler",
+    "IterableDataset",
+    "LoaderError",
+    "RandomSampler",
+    "Sampler",
+    "SequenceSampler",
+    "SharedList",
+    "SharedMemoryExhausted",
+    "Subset",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "WeightedRandomSampler",
+    "WorkerCrashed",
+    "WorkerTimeout",
+    "get_worker_info",
+    "random_split",
+]
+
+# Tracebacks should show the name that users import.
+for _public in (DataLoader, LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout):
+    _public.__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    """`paddle.io`'s submodules, and names newer than this release."""
+    if name.startswith("__"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_paddle_io, name)

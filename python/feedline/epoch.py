@@ -1,0 +1,271 @@
+"""One pass over the data: the only iterator, whatever the workers are.
+
+The sampler is drawn from at fixed points of the caller's own calls, never when a worker happens to
+finish, so the caller's use of the global generators interleaves with it the same way in every run.
+"""
+
+import itertools
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, NamedTuple
+
+from . import lifetime, remote_error, reports
+from .fields import FlatBatch
+from .messages import Drained, Failed, Loaded, Order, StreamPosition
+from .phase import Phase
+from .plan import Plan
+from .pool import GRACE_SECONDS, HASTY_GRACE_SECONDS, Pool
+from .progress import Progress
+from .schedule import Schedule, Task
+from .stats import Span, Stats
+from .watchdog import Watchdog
+
+# Where any worker may take any batch, loading runs ahead of a slow one by up to this much.
+LOOKAHEAD_BYTES = 256 << 20
+_LOOKAHEAD_BATCHES_PER_WORKER = 32
+
+
+class Skipped(NamedTuple):
+    index: Any
+    error: BaseException
+
+
+@dataclass
+class Record:
+    """What epochs leave behind for their loader."""
+
+    stats: Stats = field(default_factory=Stats)
+    skipped: list[Skipped] = field(default_factory=list)
+    warned_of_generators: bool = False
+
+
+class Epoch:
+    def __init__(
+        self, pool: Pool, plan: Plan, progress: Progress, record: Record, depth: int
+    ) -> None:
+        """`depth` tasks are kept in flight between calls."""
+        job, options = pool.job, pool.job.options
+        self._pool, self._plan, self._progress, self._record = pool, plan, progress, record
+        self._stats = record.stats
+        self._depth = self._least_depth = depth
+        self._balanced = job.balanced
+        self._iterable = job.iterable
+        self._reads_all = self._balanced or not options.in_order
+        self._persistent = options.persistent_workers and options.num_workers > 0
+        # With no workers, stock's thread draws each batch's indices just before it loads them.
+        self._worker_draws = options.num_workers == 0 and options.seed is None
+        # With no workers, seeding takes over the generators that the training loop uses too.
+        self._lockstep = options.num_workers == 0 and options.seed is not None
+        self._schedule = Schedule(
+            options.pool_size,
+            progress.next_stream if job.iterable else pool.next_worker,
+            options.in_order,
+            options.prefetch_factor if self._balanced else None,
+        )
+        self._watchdog = Watchdog(pool)
+        self._unopened = set(range(options.pool_size) if job.iterable else ())
+        self._drawing = True
+        self._largest_bytes = 1.0
+        self._pid = os.getpid()
+        self._ended = False
+        self._cut_short_by: str | None = None
+        record.skipped = self._skipped = []
+        with pool.lock:
+            pool.epochs += 1
+            self._turn = pool.epochs
+            try:
+                if self._worker_draws:
+                    self._add(plan.draw())  # before the caller can change the sampler
+                if not self._lockstep:
+                    self._fill(depth)
+            except BaseException:
+                pool.stop(HASTY_GRACE_SECONDS)
+                raise
+
+    def next(self) -> FlatBatch:
+        """Any exception ends the epoch and its workers."""
+        if os.getpid() != self._pid:
+            raise reports.inherited()
+        pool = self._pool
+        with pool.lock:
+            if self._ended:
+                kind, self._cut_short_by = self._cut_short_by, None
+                raise StopIteration if kind is None else reports.cut_short(kind)
+            if pool.epochs != self._turn:
+                raise reports.superseded()
+            try:
+                batch = self._next()
+            except BaseException as error:
+                self.abort(error)
+                if lifetime.exiting and threading.current_thread().daemon:
+                    raise SystemExit from None  # its workers were stopped under it
+                raise
+            if batch is None:
+                self._finish()
+                raise StopIteration
+            return batch
+
+    def upcoming(self, count: int) -> list[FlatBatch]:
+        """Of the next `count` batches, those that are ready. They do not count as delivered."""
+        with self._pool.lock:
+            if self._ended or self._pool.epochs != self._turn:
+                return []
+            self._pool.collect(None)
+            return list(itertools.islice(_batches(self._schedule.ready()), count))
+
+    def abort(self, cause: BaseException) -> None:
+        if self._ended or self._pool.epochs != self._turn or os.getpid() != self._pid:
+            return
+        self._ended, self._cut_short_by = True, type(cause).__name__
+        self._watchdog.death = None
+        try:
+            self._pool.stop(HASTY_GRACE_SECONDS)
+        finally:
+            self._schedule.tasks.clear()
+
+    def _finish(self) -> None:
+        self._ended = self._progress.finished = True
+        if not self._persistent:
+            self._pool.stop(GRACE_SECONDS)
+
+    def _next(self) -> FlatBatch | None:
+        pool, schedule, watchdog = self._pool, self._schedule, self._watchdog
+        started = monotonic()
+        if started > watchdog.next_patrol:
+            watchdog.patrol(self._redo)
+        while True:
+            if self._balanced:
+                pool.collect(None)
+            self._fill(self._depth + 1)
+            task = schedule.take() or self._wait()
+            if task is None:
+                return None
+            outcome = task.outcome
+            if type(outcome) is Failed:
+                at = pool.locate(task.worker, task, outcome.phase, outcome.position)
+                raise remote_error.annotate(outcome.error, at)
+            if type(outcome) is not Loaded:
+                self._drawing = self._drawing and not schedule.all_drained
+                continue
+            self._account(task, outcome)
+            batch: FlatBatch | None = outcome.batch
+            if batch is not None:
+                break
+        while self._lockstep and pool.queues[0]:
+            self._wait_once(0, None, started)
+            pool.collect(None)
+        if (
+            not self._drawing
+            and not self._persistent
+            and all(each.outcome for each in schedule.tasks)
+        ):
+            pool.dismiss()  # they exit while the last batches are in use
+        waited = monotonic() - started
+        self._stats.wait_seconds += waited
+        if self._stats.timeline is not None:
+            self._stats.timeline.append(Span(None, "wait", task.number, started, waited))
+        return batch
+
+    def _fill(self, depth: int) -> None:
+        schedule = self._schedule
+        if self._watchdog.death:
+            return
+        while self._drawing and len(schedule.tasks) < depth:
+            self._add(Task(-1, None) if self._worker_draws else self._plan.draw())
+        self._dispatch()
+
+    def _add(self, task: Task) -> None:
+        if task.outcome is not None:
+            self._drawing = False
+        if type(task.outcome) is not Drained:
+            self._schedule.add(task)
+
+    def _dispatch(self) -> None:
+        pool, schedule = self._pool, self._schedule
+        while task := schedule.assign(pool.queues):
+            self._submit(task)
+        pool.next_worker = schedule.next_worker
+
+    def _submit(self, task: Task) -> None:
+        order = Order(self._progress.epoch, task.number, task.indices)
+        if task.worker in self._unopened:
+            self._unopened.remove(task.worker)
+            order.open_at = self._progress.streams[task.worker]
+        self._pool.submit(task, order)
+
+    def _redo(self, worker: int) -> None:
+        """Gives a replacement its forerunner's tasks. A stream resumes at its last delivered batch."""
+        self._stats.restarts += 1
+        if self._iterable:
+            self._unopened.add(worker)
+        for task in self._schedule.tasks:
+            if task.worker == worker and (self._iterable or task.outcome is None):
+                task.outcome = None
+                self._submit(task)
+
+    def _wait(self) -> Task | None:
+        """The next task to deliver; None at the end."""
+        pool, schedule = self._pool, self._schedule
+        since = monotonic()
+        while schedule.tasks:
+            worker = schedule.tasks[0].worker
+            reading = None if self._reads_all else worker
+            pool.collect(reading)
+            if self._balanced and not pool.starving:
+                self._dispatch()
+            if task := schedule.take():
+                return task
+            # A task with no worker yet waits behind what an earlier epoch left in their queues.
+            self._wait_once(max(schedule.tasks[0].worker, 0), reading, since)
+        if self._watchdog.death and self._drawing:
+            raise self._watchdog.death
+        return None
+
+    def _wait_once(self, worker: int, reading: int | None, since: float) -> None:
+        pool, watchdog = self._pool, self._watchdog
+        if pool.starving:
+            worker = pool.relieve(worker, _batches(self._schedule.tasks))
+        seconds = watchdog.check(worker, since, self._redo)
+        if pool.wait(reading, seconds) or monotonic() > watchdog.next_patrol:
+            watchdog.patrol(self._redo)
+
+    def _account(self, task: Task, loaded: Loaded) -> None:
+        progress = self._progress
+        if loaded.skipped:
+            self._skip(task, loaded.skipped)
+        if self._pool.shared_generators and not self._record.warned_of_generators:
+            self._record.warned_of_generators = True
+            warnings.warn(reports.shared_generators(self._pool.shared_generators), stacklevel=6)
+        stream: StreamPosition | None = loaded.stream
+        if stream is None:
+            progress.deliver(task.number)
+        else:
+            progress.streams[task.worker] = stream
+            progress.next_stream = (task.worker + 1) % len(progress.streams)
+        self._stats.add(loaded, task.worker, task.number, task.indices)
+        if self._balanced:
+            self._largest_bytes = max(loaded.nbytes, self._largest_bytes * 0.99, 1)
+            most = _LOOKAHEAD_BATCHES_PER_WORKER * len(self._pool.queues)
+            fitting = int(LOOKAHEAD_BYTES / self._largest_bytes)
+            self._depth = max(self._least_depth, min(most, fitting))
+
+    def _skip(self, task: Task, failures: list[tuple[int, BaseException]]) -> None:
+        limit, count = self._pool.job.options.max_skipped, self._progress.skipped
+        for position, error in failures:
+            at = self._pool.locate(task.worker, task, Phase.FETCH, position)
+            count += 1
+            if count > limit:
+                raise remote_error.annotate(error, at, limit)
+            reports.log.warning(reports.skipped(at, error, count, limit))
+            self._skipped.append(Skipped(task.indices[position], error))
+        self._progress.skipped = count
+
+
+def _batches(tasks: Iterable[Task]) -> Iterator[FlatBatch]:
+    for task in tasks:
+        if type(task.outcome) is Loaded and task.outcome.batch is not None:
+            yield task.outcome.batch

@@ -1,0 +1,84 @@
+"""The three ways to start a worker process."""
+
+import contextlib
+import os
+import pickle
+import socket
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from . import _core, child, hygiene, pickling, processes, reports, shipped
+from .child import Descriptors, Setup
+from .fork_server import ForkServer
+from .job import Job
+
+Start = Callable[[Setup, Descriptors, socket.socket], processes.Process]
+
+# A new interpreter's imports get this long before `timeout` begins to count.
+BOOT_SECONDS = 60
+
+_MOST_SHIPPED_FDS = shipped.MOST_FDS - len(Descriptors._fields) - 2
+
+
+class Launcher:
+    """Lives as long as its loader, and so does the fork server."""
+
+    def __init__(self) -> None:
+        self._server: ForkServer | None = None
+
+    @contextlib.contextmanager
+    def starting(self, job: Job) -> Iterator[Start]:
+        """Does once what all the workers that are about to start have in common."""
+        if job.options.start_method == "fork":
+            inheritance = hygiene.Inheritance(job.user_code)
+            yield lambda setup, fds, _: processes.fork(
+                inheritance, lambda: child.serve(setup, fds, lambda: _inherit(job))
+            )
+            return
+        shipment = pickling.ship(job)
+        if len(shipment.fds) > _MOST_SHIPPED_FDS:
+            raise reports.too_many_shared_objects(len(shipment.fds), _MOST_SHIPPED_FDS)
+        modules = sorted(shipment.modules)
+        server = (
+            self._ready_server(modules, job) if job.options.start_method == "forkserver" else None
+        )
+        with _memory_file(shipment.data) as job_file:
+
+            def start(
+                setup: Setup, fds: Descriptors, owner_end: socket.socket
+            ) -> processes.Process:
+                with _memory_file(
+                    pickle.dumps((setup, modules, shipped.surroundings()))
+                ) as setup_file:
+                    sent = [*fds, setup_file.fileno(), job_file.fileno(), *shipment.fds]
+                    if server:
+                        return server.fork(sent)
+                    socket.send_fds(owner_end, [b"."], sent)
+                    with socket.socket(fileno=os.dup(fds.socket)) as worker_end:
+                        return processes.spawn(shipped.run_spawned, worker_end)
+
+            yield start
+
+    def _ready_server(self, modules: list[str], job: Job) -> ForkServer:
+        if self._server is None or not self._server.alive():
+            self._server = _core.uninterrupted(ForkServer)
+        timeout = job.options.timeout
+        try:
+            self._server.preload(modules, timeout + BOOT_SECONDS if timeout else None)
+        except BaseException:
+            self._server.stop()
+            raise
+        return self._server
+
+
+def _inherit(job: Job) -> Job:
+    job.framework.enter_process()
+    return job
+
+
+@contextlib.contextmanager
+def _memory_file(data: bytes) -> Iterator[IO[bytes]]:
+    with open(os.memfd_create("paddle_ext-job"), "wb") as file:
+        file.write(data)
+        file.flush()
+        yield file

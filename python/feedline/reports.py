@@ -1,0 +1,377 @@
+"""The wording of every failure report, warning and log line.
+
+A report ends with a ruled summary, because that is all that a long log shows of it.
+"""
+
+import logging
+import os
+import reprlib
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+from .errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
+from .phase import Location, Phase
+
+log = logging.getLogger("paddle_ext")
+
+_RULE = "=" * 80
+_MOST_INDICES = 8
+_MOST_PATH_KEYS = 12
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 200
+
+Path = Sequence[Any]
+
+
+def _summary(what: str, *remedies: str) -> str:
+    return "\n".join([_RULE, what, "What to do:", *(f"  - {line}" for line in remedies), _RULE])
+
+
+def _with_stack(headline: str, stack: str, summary: str) -> str:
+    stack = stack and f"Python stack of the worker (most recent call last):\n{stack}"
+    return f"{headline}\n{stack}{summary}"
+
+
+def size(count: float) -> str:
+    for unit in ("GB", "MB", "kB"):
+        scale = {"GB": 1e9, "MB": 1e6, "kB": 1e3}[unit]
+        if count >= scale:
+            return f"{count / scale:.1f} {unit} ({count:,.0f} bytes)"
+    return f"{count:.0f} bytes"
+
+
+def index(value: Any) -> str:
+    """numpy's integers are shown as plain ones."""
+    return _short.repr(value.item() if getattr(value, "shape", None) == () else value)
+
+
+def field(path: Path, root: str = "batch") -> str:
+    keys = "".join(f"[{index(key)}]" for key in path[:_MOST_PATH_KEYS])
+    return root + keys + ("..." if len(path) > _MOST_PATH_KEYS else "")
+
+
+def _who(at: Location, pid: bool = False) -> str:
+    name = "DataLoader" if at.worker is None else f"DataLoader worker({at.worker})"
+    name += f" (pid {at.pid})" if pid and at.pid else ""
+    return name if at.rank is None else f"[rank {at.rank}] {name}"
+
+
+def _doing(at: Location) -> str:
+    if at.indices is None:
+        sample = f"sample {at.position} of its stream"
+        batch = f"the batch that ends near {sample}"
+    else:
+        known = at.position < len(at.indices)
+        sample = f"sample {index(at.indices[at.position])}" if known else "a sample"
+        shown = ", ".join(index(value) for value in at.indices[:_MOST_INDICES])
+        more = len(at.indices) - _MOST_INDICES
+        batch = f"the batch of samples [{shown}]" + (f" and {more} more" if more > 0 else "")
+    return {
+        Phase.BOOT: "while starting",
+        Phase.LOAD: "while starting, as it unpickled the dataset",
+        Phase.INIT: "while running worker_init_fn",
+        Phase.IDLE: "while idle",
+        Phase.SAMPLE: "while drawing indices from the sampler",
+        Phase.OPEN: "while opening the dataset's stream or handling its state",
+        Phase.FETCH: f"while loading {sample}",
+        Phase.COLLATE: f"while collating {batch}",
+        Phase.WRITE: f"while handing over {batch}",
+    }[at.phase]
+
+
+def _reproduce(at: Location) -> str:
+    if at.phase is Phase.FETCH and at.indices is not None and at.position < len(at.indices):
+        return f"Call dataset[{index(at.indices[at.position])}] on its own to reproduce it."
+    return {
+        Phase.LOAD: "Make the dataset survive pickling, or use start_method='fork'.",
+        Phase.INIT: "Check worker_init_fn.",
+        Phase.SAMPLE: "Check the sampler.",
+        Phase.OPEN: "Check the dataset's __iter__, and its state_dict and set_state_dict if any.",
+        Phase.FETCH: "Iterate over the dataset on its own to reproduce it.",
+        Phase.COLLATE: "Check those samples, and collate_fn if there is one.",
+        Phase.WRITE: "Check the objects and arrays in that batch.",
+    }.get(at.phase, "Look for threads, timers or other programs that act on the worker.")
+
+
+# Exceptions in user code
+
+
+def caught(kind: str, text: str, at: Location, skip_limit: int = 0) -> str:
+    first_line = text.strip().partition("\n")[0][:300]
+    what = f"{_who(at)} caught {kind} {_doing(at)}" + (f": {first_line}" if first_line else ".")
+    limit = f"It is one failed sample more than max_skipped={skip_limit}: see loader.skipped."
+    return _summary(what, _reproduce(at), *([limit] if skip_limit else []))
+
+
+def stop_iteration() -> LoaderError:
+    return LoaderError(
+        "StopIteration was raised outside an iterator, where it would silently end the epoch."
+        " Look for a next() call on an iterator that has run out."
+    )
+
+
+def not_rebuilt(kind: str, whole_text: str) -> LoaderError:
+    return LoaderError(f"A {kind} could not be carried out of its worker. It read:\n{whole_text}")
+
+
+# Batches
+
+
+def cannot_collate(path: Path, samples: tuple[Any, Any], facts: tuple[str, str], cure: str) -> str:
+    return (
+        f"Cannot collate {field(path)}: sample {index(samples[0])} {facts[0]}, but sample"
+        f" {index(samples[1])} {facts[1]}. {cure}, or pass a collate_fn."
+    )
+
+
+def ragged(path: Path, samples: tuple[Any, Any], shapes: tuple[Any, Any]) -> ValueError:
+    facts = f"has shape {shapes[0]}", f"has shape {shapes[1]}"
+    return ValueError(cannot_collate(path, samples, facts, "Resize or pad them to one shape"))
+
+
+def other_length(path: Path, samples: tuple[Any, Any], lengths: tuple[int, int]) -> ValueError:
+    facts = f"has {lengths[0]} items", f"has {lengths[1]}"
+    return ValueError(cannot_collate(path, samples, facts, "Pad them to one length"))
+
+
+def other_keys(path: Path, samples: tuple[Any, Any], key: Any, in_first: bool) -> ValueError:
+    facts = ("has this key", "lacks it") if in_first else ("lacks this key", "has it")
+    cure = "Give every sample the same keys"
+    return ValueError(cannot_collate([*path, key], samples, facts, cure))
+
+
+def other_type(path: Path, samples: tuple[Any, Any], kinds: tuple[str, str]) -> TypeError:
+    facts = f"has type {kinds[0]}", f"has type {kinds[1]}"
+    return TypeError(cannot_collate(path, samples, facts, "Give the field one type"))
+
+
+def unknown_type(path: Path, sample: Any, kind: str) -> TypeError:
+    return TypeError(
+        f"Cannot collate {field(path)}: sample {index(sample)} has type {kind}. Return arrays,"
+        " Tensors, numbers, text, or lists and dicts of these, or pass a collate_fn."
+    )
+
+
+def too_deep(path: Path, limit: int) -> ValueError:
+    return ValueError(
+        f"{field(path)} is nested deeper than the limit of {limit} levels."
+        " Check for a list or dict that contains itself (a cycle)."
+    )
+
+
+def ambiguous_uint16(path: Path) -> TypeError:
+    return TypeError(
+        f"{field(path)} is a uint16 array, which Paddle would read as bfloat16. Pass"
+        " uint16='int32' to DataLoader if it holds integers, or uint16='bfloat16' if it holds"
+        " bfloat16 bits."
+    )
+
+
+def not_portable(path: Path, verb: str, error: BaseException) -> LoaderError:
+    return LoaderError(
+        f"{field(path)} cannot be {verb}, so it cannot leave its worker ({_named(error)})."
+        " Return plain data in this field, or use start_method='thread'."
+    )
+
+
+def not_shippable(path: str, method: str, error: BaseException) -> LoaderError:
+    return LoaderError(
+        f"{path} cannot be pickled, which start_method={method!r} needs ({_named(error)})."
+        " Create it in worker_init_fn or on first use, or use start_method='fork' or 'thread'."
+    )
+
+
+def record_not_picklable(position: int, error: BaseException) -> TypeError:
+    return TypeError(f"Record {position} of the SharedList cannot be pickled ({_named(error)}).")
+
+
+def too_many_shared_objects(count: int, limit: int) -> LoaderError:
+    return LoaderError(
+        f"The dataset holds {count} shared objects (SharedList, pipes, shared values), and only"
+        f" {limit} can be sent to a new process. Merge them, or use start_method='fork'."
+    )
+
+
+def _named(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+# Deaths and hangs
+
+
+def _signal_name(number: int) -> str:
+    known = number in set(signal.Signals)
+    name = signal.Signals(number).name if known else f"signal {number}"
+    return f"{name} ({signal.strsignal(number)})"
+
+
+def crashed(
+    at: Location,
+    exit_code: int | None,
+    stack: str,
+    out_of_memory: bool | None = None,
+    mapped_file: str | None = None,
+) -> WorkerCrashed:
+    remedies = [_reproduce(at)]
+    if exit_code is None:
+        how = "ended for an unknown reason"
+    elif exit_code >= 0:
+        how = f"exited with exit code {exit_code}"
+        remedies.insert(0, "Raise an exception instead of calling sys.exit or os._exit.")
+    else:
+        how = f"was killed by {_signal_name(-exit_code)}"
+    what = f"{_who(at, pid=True)} {how} {_doing(at)}."
+    details = ""
+    if exit_code == -signal.SIGKILL:
+        details = {
+            True: "\nThe kernel's out-of-memory killer has struck since this worker started.",
+            False: "\nThe kernel's out-of-memory killer is not known to have done it.",
+            None: "\nWhether the kernel's out-of-memory killer did it is not known.",
+        }[out_of_memory]
+        remedies = ["If memory ran out, lower num_workers, batch_size or prefetch_factor."]
+        if not out_of_memory:
+            remedies.append("Else find who sent the signal: a user, a watchdog or a job scheduler.")
+    elif exit_code == -signal.SIGTERM:
+        remedies = ["Find who sent the signal: a user, a watchdog or a job scheduler."]
+    elif mapped_file:
+        details = f"\nIt touched a part of the memory-mapped file {mapped_file} that is not there."
+        remedies.insert(0, "Check whether that file was truncated or rewritten while in use.")
+    return WorkerCrashed(_with_stack(what, stack, _summary(what + details, *remedies)))
+
+
+def _stuck(at: Location, seconds: float, stopped: bool) -> str:
+    state = "is stopped by a signal" if stopped else "is stuck"
+    return f"{_who(at, pid=True)} {state} {_doing(at)}: no batch for {seconds:g} s."
+
+
+def timed_out(at: Location, seconds: float, stack: str, stopped: bool) -> WorkerTimeout:
+    what = _stuck(at, seconds, stopped)
+    fate = "The worker was killed." if at.pid else "Its thread ends when that call returns."
+    more_time = f"If it is only slow, raise timeout={seconds:g}, or set it to 0 for no limit."
+    summary = _summary(f"{what} {fate}", _reproduce(at), more_time)
+    return WorkerTimeout(_with_stack(what, stack, summary))
+
+
+def stalled(at: Location, seconds: float, stack: str, stopped: bool) -> str:
+    frames = " > ".join(line.strip() for line in stack.splitlines() if line.startswith("  File"))
+    return (
+        f"{_stuck(at, seconds, stopped)} Still waiting; set timeout= to get an error instead."
+        + (f" Its stack: {frames}" if frames else "")
+    )
+
+
+def restarted(error: LoaderError, count: int, limit: int) -> str:
+    headline = str(error).partition("\n")[0]
+    return f"{headline} Restarting it and redoing its batches (restart {count} of {limit})."
+
+
+def restarts_spent(error: LoaderError, limit: int) -> LoaderError:
+    spent = f"  - Restarts did not help: max_restarts={limit} is used up for this epoch.\n"
+    return type(error)(str(error).removesuffix(_RULE) + spent + _RULE)
+
+
+def server_failed(seconds: float | None) -> LoaderError:
+    how = "died" if seconds is None else f"did not answer for {seconds:g} s"
+    return (WorkerCrashed if seconds is None else WorkerTimeout)(
+        f"The process that starts DataLoader workers {how} while importing the dataset's modules."
+        " Import them in a new interpreter to reproduce it, or use start_method='fork'."
+    )
+
+
+def skipped(at: Location, error: BaseException, count: int, limit: int) -> str:
+    return (
+        f"{_who(at)} caught {type(error).__name__} {_doing(at)}: {error}."
+        f" The sample is skipped ({count} of {limit} allowed this epoch)."
+    )
+
+
+# Shared memory
+
+
+def exhausted(
+    at: Location, needed: int, in_use: int, held: int, directory: object, errno: int
+) -> SharedMemoryExhausted:
+    remedies = ["Lower batch_size, or return smaller types (uint8 images, say)."]
+    if held > 2 * needed:
+        remedies.insert(0, "Keep fewer batches alive, or keep copies of them (tensor.clone()).")
+    if directory is None:
+        remedies.append("Raise the limits on memory and file size (ulimit -v, ulimit -f).")
+    else:
+        remedies.append(
+            f"Enlarge {directory} (for Docker's /dev/shm: --shm-size), or leave shared_memory_dir"
+            " unset to use memory that no mount limits."
+        )
+    what = f"{_who(at)} ran out of shared memory {_doing(at)} ({os.strerror(errno)})."
+    sizes = f"Needed: {size(needed)}\nIn use: {size(in_use)}\nHeld by the caller: {size(held)}"
+    return SharedMemoryExhausted(f"{what}\n{_summary(f'{what}{os.linesep}{sizes}', *remedies)}")
+
+
+def mount_full(at: Location, file: str, capacity: int, stack: str) -> SharedMemoryExhausted:
+    what = f"{_who(at, pid=True)} was killed by {_signal_name(signal.SIGBUS)} {_doing(at)}."
+    details = f"It touched the memory-mapped file {file}, whose mount of {size(capacity)} is full."
+    remedy = "Enlarge that mount (for Docker's /dev/shm: --shm-size), or put the file elsewhere."
+    return SharedMemoryExhausted(_with_stack(what, stack, _summary(f"{what}\n{details}", remedy)))
+
+
+def shared_list_exhausted(written: int, errno: int) -> SharedMemoryExhausted:
+    return SharedMemoryExhausted(
+        f"SharedList ran out of shared memory after {size(written)} ({os.strerror(errno)})."
+        " Store fewer records, or raise the limits on memory and file size (ulimit -f)."
+    )
+
+
+# Misuse
+
+
+def shared_generators(paths: Sequence[str]) -> str:
+    return (
+        f"{', '.join(paths)} is a random generator that each DataLoader worker gets a copy of, so"
+        " its draws repeat in every worker and epoch. Pass seed= to DataLoader, reseed it in"
+        " worker_init_fn, or draw from np.random instead."
+    )
+
+
+def superseded() -> LoaderError:
+    return LoaderError(
+        "This iterator is no longer valid: with persistent_workers=True, a newer iter(loader) has"
+        " taken over the workers. Use the newer one, or set persistent_workers=False."
+    )
+
+
+def cut_short(error_kind: str) -> LoaderError:
+    return LoaderError(
+        f"This epoch was cut short by an earlier {error_kind}. Call iter(loader) for a new one."
+    )
+
+
+def inherited() -> LoaderError:
+    return LoaderError(
+        "This iterator belongs to the process that this one was forked from."
+        " Call iter(loader) for one of its own."
+    )
+
+
+def state_mismatch(name: str, saved: object, current: object) -> ValueError:
+    return ValueError(
+        f"The state does not fit this loader: {name} is {saved!r} in the state, but {current!r}"
+        " here. Build the loader as it was when the state was saved."
+    )
+
+
+def not_a_state(state: object) -> ValueError:
+    return ValueError(f"Expected what DataLoader.state_dict() returns, not {_short.repr(state)}")
+
+
+def unknown_format(saved: object, known: int) -> ValueError:
+    return ValueError(
+        f"The state has format version {saved!r}, but this release reads version {known}."
+        " Upgrade paddle_ext."
+    )
+
+
+def order_not_repeatable() -> ValueError:
+    return ValueError(
+        "The sampler's order cannot be repeated, so resuming would lose some samples and repeat"
+        " others. Pass seed= to DataLoader, and draw only from generators that it covers."
+    )

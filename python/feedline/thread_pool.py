@@ -1,0 +1,168 @@
+"""Workers that are threads: start_method="thread", and the one that loads when there are none."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import queue
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from . import _core, lifetime, reports, stacks
+from .errors import LoaderError
+from .fields import PRIVATE_MEMORY
+from .job import Identity, Job
+from .messages import Alive, Loaded, Order
+from .phase import Phase
+from .pool import GRACE_SECONDS, HASTY_GRACE_SECONDS, Pool
+from .producer import Producer, exit_code
+from .schedule import Task
+
+# The sampler's next task. It has an outcome already if the sampler has failed or ended.
+Draw = Callable[[], Task]
+
+_JOIN_SLICE_SECONDS = 0.02
+
+
+class _Worker(threading.Thread):
+    def __init__(
+        self, job: Job, identity: Identity, answers: queue.SimpleQueue[Any], draw: Draw | None
+    ) -> None:
+        super().__init__(name=f"DataLoader worker {identity.id}", daemon=True)
+        self.status = _core.Status()
+        self.orders: queue.SimpleQueue[tuple[Task, Order] | None] = queue.SimpleQueue()
+        self.exit_request: SystemExit | None = None
+        self._job, self._identity, self._answers, self._draw = job, identity, answers, draw
+
+    def run(self) -> None:
+        try:
+            self.serve()
+        except SystemExit as request:
+            self.exit_request = request
+            self._answer(Alive())
+
+    def _answer(self, message: object) -> None:
+        self._answers.put((self._identity.id, message))
+
+    def serve(self) -> None:
+        job, status = self._job, self.status
+        job.framework.enter_thread(self._identity if job.options.num_workers else None, job.dataset)
+        producer = Producer(
+            job, self._identity, status, PRIVATE_MEMORY, lambda: self._answer(Alive())
+        )
+        producer.start()
+        while (work := self.orders.get()) and not status.cancelled:
+            self._answer(self._load(producer, *work))
+            del work  # its task will hold the batch
+            status.phase = Phase.IDLE
+            producer.idle_since = monotonic()
+
+    def _load(self, producer: Producer, task: Task, order: Order) -> object:
+        if self._draw and task.indices is None:
+            self.status.phase = Phase.SAMPLE
+            drawn = self._draw()
+            if drawn.outcome is not None:
+                return drawn.outcome
+            order.number = task.number = drawn.number
+            order.indices = task.indices = drawn.indices
+        outcome = producer.produce(order)
+        if type(outcome) is Loaded and outcome.batch is not None:
+            self.status.phase = Phase.WRITE
+            try:
+                _core.adopt(outcome.batch.arrays, PRIVATE_MEMORY)
+            except MemoryError as error:
+                return producer.failure(error)
+        return outcome
+
+
+def _own_copy(job: Job) -> Job:
+    """Sharding code sets attributes on the dataset, and expects other workers not to see them."""
+    if not job.options.num_workers or not (job.iterable or job.worker_init_fn):
+        return job
+    dataset = copy.copy(job.dataset)
+    if hasattr(dataset, "__del__"):  # it would close what the copy shares with the original
+        kind = type(dataset)
+        dataset.__class__ = type(
+            kind.__name__, (kind,), {"__del__": lambda _: None, "__slots__": ()}
+        )
+    return dataclasses.replace(job, dataset=dataset)
+
+
+def _stop(workers: list[_Worker], grace_seconds: float) -> None:
+    """A thread cannot be killed: one that outlasts the grace ends when its sample returns."""
+    for worker in workers:
+        worker.status.cancelled = True
+        worker.orders.put(None)
+    started = monotonic()
+    while workers:
+        worker = workers.pop()
+        while worker.is_alive() and worker is not threading.current_thread():
+            hasty = lifetime.exiting or _core.interrupt_pending()
+            if monotonic() - started > (HASTY_GRACE_SECONDS if hasty else grace_seconds):
+                break
+            worker.join(_JOIN_SLICE_SECONDS)
+
+
+class ThreadPool(Pool):
+    def __init__(self, job: Job, base_seed: int, draw: Draw | None = None) -> None:
+        super().__init__(job, base_seed)
+        self._answers: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self._workers = [
+            _Worker(
+                _own_copy(job), Identity(number, len(self.queues), base_seed), self._answers, draw
+            )
+            for number in range(len(self.queues))
+        ]
+        self._running = list(self._workers)
+        lifetime.on_release(self, functools.partial(_stop, self._running, GRACE_SECONDS))
+        for worker in self._workers:
+            worker.start()
+
+    def submit(self, task: Task, order: Order) -> None:
+        self.queues[task.worker].append(task)
+        self._workers[task.worker].orders.put((task, order))
+
+    def collect(self, worker: int | None) -> None:
+        while not self._answers.empty():
+            self._accept(*self._answers.get())
+
+    def _accept(self, worker: int, message: Any) -> None:
+        self.heard_at[worker] = monotonic()
+        if type(message) is not Alive:
+            self.queues[worker].popleft().outcome = message
+
+    def wait(self, worker: int | None, seconds: float) -> bool:
+        with contextlib.suppress(queue.Empty):
+            self._accept(*self._answers.get(timeout=seconds))
+        return False
+
+    def find_death(self) -> tuple[int, LoaderError] | None:
+        for number, worker in enumerate(self._workers):
+            if request := worker.exit_request:
+                stack = stacks.render(stacks.frames_of(traceback.extract_tb(request.__traceback__)))
+                return number, reports.crashed(self.whereabouts(number), exit_code(request), stack)
+        return None
+
+    def status(self, worker: int) -> _core.Status:
+        return self._workers[worker].status
+
+    def stack(self, worker: int) -> tuple[str, bool]:
+        frame = sys._current_frames().get(self._workers[worker].ident or 0)
+        return stacks.render(
+            stacks.frames_of(traceback.extract_stack(frame) if frame else [])
+        ), False
+
+    def dismiss(self) -> None:
+        for worker in self._workers:
+            worker.orders.put(None)
+
+    def stop(self, grace_seconds: float) -> None:
+        self.stopped = True
+        _core.uninterrupted(functools.partial(_stop, self._running, grace_seconds))
+        self.collect(None)
+        for tasks in self.queues:
+            tasks.clear()
