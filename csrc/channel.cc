@@ -1,6 +1,7 @@
 #include "channel.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
 
 #include <cmath>
@@ -9,6 +10,8 @@ namespace feedline {
 namespace {
 
 using Length = uint64_t;
+
+constexpr std::chrono::duration<double> kLookTime{50e-6};
 
 // Drops the first `start` bytes once they are half of the buffer, which keeps the cost linear.
 void compact(std::string& buffer, size_t& start) {
@@ -106,6 +109,15 @@ void Channel::wait_for_room(std::chrono::duration<double> timeout) {
 
 void Channel::sleep(const std::vector<std::pair<Channel*, unsigned>>& wishes,
                     std::chrono::duration<double> timeout) {
+  // Being woken costs both sides more than a small batch does, so first look for a little while.
+  auto until = std::chrono::steady_clock::now() + std::min(timeout, kLookTime);
+  do {
+    for (auto [channel, wish] : wishes) {
+      if (channel->has_news(wish)) return;
+    }
+    sched_yield();
+  } while (std::chrono::steady_clock::now() < until);
+
   std::vector<pollfd> bells;
   bool news = false;
   for (auto [channel, wish] : wishes) {

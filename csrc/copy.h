@@ -5,8 +5,7 @@
 
 namespace feedline {
 
-// Copies one piece of a destination that is `whole_bytes` large. A destination too large to stay
-// in the cache is written around it, which saves reading it first and keeps the sources cached.
+// Copies one piece of a destination that is `whole_bytes` large.
 void copy_piece(char* to, const char* from, size_t bytes, size_t whole_bytes);
 
 }  // namespace feedline

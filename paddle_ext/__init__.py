@@ -23,9 +23,9 @@ def install() -> None:
     from ._loader import DataLoader, StockDataLoader
 
     for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == "paddle":
-            if getattr(module, "__dict__", {}).get("DataLoader") is StockDataLoader:
-                vars(module)["DataLoader"] = DataLoader
+        names = getattr(module, "__dict__", {}) if name.partition(".")[0] == "paddle" else {}
+        if names.get("DataLoader") is StockDataLoader:
+            names["DataLoader"] = DataLoader
 
 
 def __getattr__(name: str) -> Any:

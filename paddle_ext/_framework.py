@@ -23,6 +23,7 @@ class PaddleFramework:
     """Carries the global settings that a worker would have inherited, had it been forked."""
 
     to_array = staticmethod(_tensors.to_array)
+    stack = staticmethod(_tensors.stack)
     seed = staticmethod(_paddle.seed_cpu)
 
     def __init__(self) -> None:

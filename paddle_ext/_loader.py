@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from feedline.epoch import Skipped
 from feedline.job import Job, Options, require_integer
 
 from . import _sampling
+from ._datasets import as_arrays
 from ._framework import PaddleFramework
 from ._iterator import DataLoaderIterator
 from ._paddle import StockDataLoader, default_collate_fn
@@ -23,7 +25,7 @@ __all__ = ["DataLoader", "StockDataLoader"]
 
 
 class _StandsForStock(abc.ABCMeta):
-    """After install(), loaders and subclasses made before it still count as `paddle.io.DataLoader`."""
+    """After install(), older loaders and subclasses still count as `paddle.io.DataLoader`."""
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         if cls is DataLoader and io.DataLoader is DataLoader:
@@ -119,7 +121,10 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         _job(self)
 
     def __iter__(self) -> DataLoaderIterator:
-        return DataLoaderIterator(self, _engine(self), _job(self), _sampling.describe(self))
+        job = _job(self)
+        if job.batched and job.collate_fn is None and job.worker_init_fn is None:
+            job = dataclasses.replace(job, dataset=as_arrays(job.dataset))
+        return DataLoaderIterator(self, _engine(self), job, _sampling.describe(self))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the settings, and its own workers, memory and progress."""

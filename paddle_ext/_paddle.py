@@ -11,6 +11,7 @@ from paddle.io.dataloader import worker
 from paddle.io.dataloader.collate import default_collate_fn
 from paddle.io.dataloader.dataloader_iter import _DataLoaderIterBase as IteratorBase
 from paddle.io.reader import DataLoader as StockDataLoader
+from paddle.pir.core import vartype_to_datatype
 from paddle.profiler.timer import benchmark
 from paddle.profiler.utils import in_profiler_mode
 
@@ -45,6 +46,11 @@ def concrete_place(place: Any) -> Any:
     if place.is_custom_place():
         return core.CustomPlace(place.custom_device_type(), place.custom_device_id())
     return current_place()
+
+
+def type_name(dtype: Any) -> str:
+    """Such as "float32", for both of Paddle's kinds of dtype."""
+    return str(vartype_to_datatype.get(dtype, dtype).name).lower()
 
 
 def copy_to(tensor: Any, place: Any) -> Any:

@@ -43,7 +43,7 @@ def check_arguments(
         if batch_size is None and shuffle:
             warnings.warn(
                 "shuffle=True has no effect with batch_size=None: as in stock Paddle, samples come"
-                " in order. To shuffle, use batch_size=1 with a collate_fn that returns samples[0].",
+                " in order. To shuffle, use batch_size=1 and a collate_fn that gives samples[0].",
                 stacklevel=3,
             )
     elif not hasattr(batch_sampler, "__iter__") and not hasattr(batch_sampler, "__getitem__"):

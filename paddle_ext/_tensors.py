@@ -1,11 +1,13 @@
 """Between numpy arrays and Paddle's tensors, without copying."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import paddle
+from numpy.lib.stride_tricks import as_strided
 
-from feedline.fields import BFLOAT16, Array, opaque_dtype
+from feedline.fields import BFLOAT16, Array, opaque_dtype, view_at
 
 from . import _paddle
 from ._paddle import CPU, DenseTensor
@@ -13,20 +15,42 @@ from ._paddle import CPU, DenseTensor
 Tensor = paddle.Tensor
 
 _FLOAT8 = {opaque_dtype(name, 1): name for name in ("float8_e4m3fn", "float8_e5m2")}
-_OPAQUE = {paddle.bfloat16: BFLOAT16} | {getattr(paddle, name): d for d, name in _FLOAT8.items()}
 _DIRECT = frozenset(map(np.dtype, "?bBhilqefdFD"))
 _THROUGH_DLPACK = frozenset(map(np.dtype, "ILQ"))
+_OPAQUE = {"bfloat16": BFLOAT16} | {name: dtype for dtype, name in _FLOAT8.items()}
+
+
+@functools.cache
+def _numpy_type(paddle_type: Any) -> np.dtype[Any]:
+    name = _paddle.type_name(paddle_type)
+    return _OPAQUE[name] if name in _OPAQUE else np.dtype(name)
 
 
 def to_array(value: object) -> Array | None:
+    """A view where possible: Tensor.numpy() copies the whole of what a slice was taken from."""
     if not isinstance(value, Tensor):
         return None
     tensor: Any = value
-    opaque = _OPAQUE.get(tensor.dtype)
-    if opaque is not None:
-        return np.asarray(tensor.numpy()).view(opaque)
-    array: Array = tensor.numpy()
-    return array
+    dtype, shape = _numpy_type(tensor.dtype), tensor.shape
+    if not (tensor.is_dense() and tensor.place.is_cpu_place()):
+        return np.asarray(tensor.numpy()).view(dtype)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    array = view_at(tensor.data_ptr(), dtype, shape, tensor)
+    if tensor.is_contiguous():
+        return array
+    return as_strided(array, strides=[step * dtype.itemsize for step in tensor.strides])
+
+
+def stack(values: list[Any]) -> Any:
+    first = values[0]
+    if not (isinstance(first, Tensor) and first.place.is_cpu_place() and first.size):
+        return None
+    try:
+        stacked = paddle.stack(values)
+    except Exception:  # the engine then joins them as arrays, or says why it cannot
+        return None
+    return stacked if stacked.dtype == first.dtype else None  # mixed precision may have cast it
 
 
 def to_dense(array: Array) -> Any:

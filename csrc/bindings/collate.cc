@@ -6,6 +6,9 @@
 namespace feedline {
 namespace {
 
+// Smaller tensors are gathered for their framework to stack, which beats viewing them one by one.
+constexpr npy_intp kSmallTensorBytes = 16 << 10;
+
 class Step {
  public:
   Step(std::vector<py::handle>& trail, py::handle key) : trail_(trail) { trail.push_back(key); }
@@ -69,6 +72,10 @@ void Collator::plan(Node& node, py::handle raw) {
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value.ptr()); ++i) {
       plan_child(py::int_(i), PySequence_Fast_GET_ITEM(value.ptr(), i));
     }
+  } else if (!value.is(raw) && PyArray_Check(value.ptr()) &&
+             PyArray_NBYTES(as_array(value)) < kSmallTensorBytes) {
+    node.value_type = py::type::of(raw);
+    gather(node, raw);
   } else {
     plan_column(node, value);
     add(node, value);
@@ -98,10 +105,9 @@ void Collator::plan_column(Node& node, py::handle value) {
              (PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool)) &&
              !PyArray_IsScalar(object, Timedelta)) {  // whose unit is not part of its type
     node.kind = Kind::kScalar;
-    node.scalar_type = py::type::of(value);
+    node.value_type = py::type::of(value);
     dtype = checked([&] { return PyArray_DescrFromScalar(object); });
   } else {
-    node.gathered = py::list();
     return;
   }
   node.stacked = memory_.empty(as_dtype(dtype), static_cast<int>(shape.size()), shape.data());
@@ -111,6 +117,9 @@ void Collator::plan_column(Node& node, py::handle value) {
 void Collator::add(Node& node, py::handle raw) {
   bool container = node.kind == Kind::kDict || node.kind == Kind::kList;
   if (container ? add_children(node, raw) : stack(node, raw)) return;
+  if (node.kind == Kind::kGathered && py::type::handle_of(raw).is(node.value_type)) {
+    return gather(node, raw);
+  }
   py::object value = normalised(raw);
   if (container) {
     if (node.kind == Kind::kList && PyArray_Check(value.ptr()) && PyArray_NDIM(as_array(value))) {
@@ -122,10 +131,14 @@ void Collator::add(Node& node, py::handle raw) {
     call(rules_.mismatch, path(), py::bool_(node.kind == Kind::kDict), keys, value,
          py::int_(count_));
   } else if (value.is(raw) || !stack(node, value)) {
-    if (!node.gathered) node.gathered = py::list();
-    node.kind = Kind::kGathered;
-    if (PyList_Append(node.gathered.ptr(), value.ptr()) < 0) throw py::error_already_set();
+    gather(node, value);
   }
+}
+
+void Collator::gather(Node& node, py::handle value) {
+  if (!node.gathered) node.gathered = py::list();
+  node.kind = Kind::kGathered;
+  if (PyList_Append(node.gathered.ptr(), value.ptr()) < 0) throw py::error_already_set();
 }
 
 bool Collator::add_children(Node& node, py::handle value) {
@@ -168,7 +181,7 @@ bool Collator::stack(Node& node, py::handle value) {
   } else if (node.kind == Kind::kBool) {
     stored = PyBool_Check(object) && store<npy_bool>(row, object == Py_True);
   } else {
-    stored = py::type::handle_of(value).is(node.scalar_type);
+    stored = py::type::handle_of(value).is(node.value_type);
     if (stored) PyArray_ScalarAsCtype(object, row);
   }
   node.rows += stored;
@@ -177,13 +190,15 @@ bool Collator::stack(Node& node, py::handle value) {
 
 py::object Collator::finish(Node& node) {
   if (node.kind == Kind::kDict || node.kind == Kind::kList) {
-    py::object result =
-        node.kind == Kind::kDict ? py::object(py::dict()) : py::list(node.children.size());
+    py::list values;
     for (Node& child : node.children) {
       Step step(trail_, child.key);
-      result[child.key] = finish(child);
+      values.append(finish(child));
     }
-    return result;
+    if (node.kind == Kind::kList) return values;
+    py::dict named;
+    for (size_t i = 0; i < values.size(); ++i) named[node.children[i].key] = values[i];
+    return named;
   }
   py::object stacked = std::move(node.stacked);
   if (stacked && node.rows < capacity_) stacked = stacked[py::slice(0, node.rows, 1)];

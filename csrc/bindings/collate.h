@@ -38,7 +38,7 @@ class Collator {
     py::object stacked;  // the first `rows` values
     npy_intp rows = 0;
     size_t row_bytes = 0;
-    py::object scalar_type;
+    py::object value_type;  // of numpy scalars, or of small tensors
     py::object gathered;  // the values after those
   };
 
@@ -48,6 +48,7 @@ class Collator {
   void add(Node& node, py::handle value);
   bool add_children(Node& node, py::handle value);
   bool stack(Node& node, py::handle value);
+  static void gather(Node& node, py::handle value);
   py::object finish(Node& node);
   py::list path() const;
 

@@ -2,7 +2,6 @@
 
 #include <pybind11/stl.h>
 
-#include <cstdlib>
 #include <cstring>
 
 #include "../copy.h"
@@ -11,76 +10,54 @@
 namespace feedline {
 namespace {
 
-constexpr size_t kHugeArrayBytes = 4 << 20;
 constexpr size_t kCopyWithoutGilBytes = 128 << 10;
 
 // Above this, zeros come from the kernel, which only backs the pages that get written.
 constexpr size_t kLazyZerosBytes = size_t{1} << 30;
 
-// Stands just before each private array.
-struct Prefix {
-  void* allocation;
-  size_t size;
-};
+Sources& sources_of(void* context) { return *static_cast<Sources*>(context); }
 
-Prefix& prefix_of(void* data) { return static_cast<Prefix*>(data)[-1]; }
-
-void* allocate_private(size_t size, bool zeroed) {
-  size_t padded = size + sizeof(Prefix) + kAlignment;
-  void* allocation = zeroed ? std::calloc(1, padded) : std::malloc(padded);
-  if (!allocation) return nullptr;
-  uintptr_t address =
-      round_up(reinterpret_cast<uintptr_t>(allocation) + sizeof(Prefix), kAlignment);
-  if (size >= kHugeArrayBytes) {
-    uintptr_t start = round_up(address, kHugePageBytes);
-    madvise(reinterpret_cast<void*>(start), address + size - start, MADV_HUGEPAGE);
-  }
-  void* data = reinterpret_cast<void*>(address);
-  prefix_of(data) = {allocation, size};
-  return data;
+void* allocate_shared(Sources& sources, size_t size) {
+  return sources.writer && size >= kSharedArrayBytes ? sources.writer->allocate(size) : nullptr;
 }
 
-// numpy's context for each call is the writer, or null.
-void* allocate_shared(void* writer, size_t size) {
-  if (!writer || size < kSharedArrayBytes) return nullptr;
-  return static_cast<LaneWriter*>(writer)->allocate(size);
+void* on_malloc(void* context, size_t size) {
+  void* data = allocate_shared(sources_of(context), size);
+  return data ? data : sources_of(context).blocks.allocate(size, false);
 }
 
-void* on_malloc(void* writer, size_t size) {
-  void* data = allocate_shared(writer, size);
-  return data ? data : allocate_private(size, false);
-}
-
-void* on_calloc(void* writer, size_t count, size_t item_size) {
+void* on_calloc(void* context, size_t count, size_t item_size) {
   size_t size = count * item_size;
-  void* data = size > kLazyZerosBytes ? nullptr : allocate_shared(writer, size);
-  return data ? std::memset(data, 0, size) : allocate_private(size, true);
+  void* data = size > kLazyZerosBytes ? nullptr : allocate_shared(sources_of(context), size);
+  return data ? std::memset(data, 0, size) : sources_of(context).blocks.allocate(size, true);
 }
 
-void on_free(void* writer, void* data, size_t) {
-  if (!data || (writer && static_cast<LaneWriter*>(writer)->free(data))) return;
-  std::free(prefix_of(data).allocation);
+void on_free(void* context, void* data, size_t) {
+  Sources& sources = sources_of(context);
+  if (data && !(sources.writer && sources.writer->free(data))) sources.blocks.free(data);
 }
 
-void* on_realloc(void* writer, void* old, size_t size) {
-  void* data = on_malloc(writer, size);
+void* on_realloc(void* context, void* old, size_t size) {
+  void* data = on_malloc(context, size);
   if (!data || !old) return data;
-  size_t shared_size = writer ? static_cast<LaneWriter*>(writer)->size_of(old) : 0;
-  std::memcpy(data, old, std::min(size, shared_size ? shared_size : prefix_of(old).size));
-  on_free(writer, old, 0);
+  LaneWriter* writer = sources_of(context).writer.get();
+  size_t shared_size = writer ? writer->size_of(old) : 0;
+  std::memcpy(data, old, std::min(size, shared_size ? shared_size : PrivateBlocks::size_of(old)));
+  on_free(context, old, 0);
   return data;
 }
 
-// Every array holds the capsule around this, so the writer outlives them all.
+// Every array holds the capsule around this, so the sources outlive them all.
 struct Handler : PyDataMem_Handler {
-  std::shared_ptr<LaneWriter> writer;
+  std::shared_ptr<Sources> sources;
 };
 
 }  // namespace
 
-Memory::Memory(std::shared_ptr<LaneWriter> writer) : writer_(std::move(writer)) {
+Memory::Memory(std::shared_ptr<LaneWriter> writer, size_t spare_blocks)
+    : sources_(new Sources{std::move(writer), PrivateBlocks(spare_blocks)}) {
   PyDataMem_Handler* handler = new Handler{
-      {"feedline", 1, {writer_.get(), on_malloc, on_calloc, on_realloc, on_free}}, writer_};
+      {"feedline", 1, {sources_.get(), on_malloc, on_calloc, on_realloc, on_free}}, sources_};
   handler_ = py::capsule(handler, "mem_handler", [](PyObject* capsule) {
     void* pointer = PyCapsule_GetPointer(capsule, "mem_handler");
     delete static_cast<Handler*>(static_cast<PyDataMem_Handler*>(pointer));
@@ -179,10 +156,19 @@ void bind_memory(py::module_& module) {
       .def("trim", &LaneWriter::trim, py::arg("everything"));
 
   py::class_<Memory>(module, "Memory")
-      .def(py::init<>())
-      .def(py::init<std::shared_ptr<LaneWriter>>())
+      .def(py::init<std::shared_ptr<LaneWriter>, size_t>(), py::arg("writer") = py::none(),
+           py::arg("spare_blocks") = 0)
       .def("activate", &Memory::activate)
       .def_static("restore", &Memory::restore);
+
+  // For a framework's contiguous tensor, which `owner` keeps alive.
+  module.def("view_at", [](uintptr_t address, py::handle dtype, const std::vector<npy_intp>& shape,
+                           py::handle owner) {
+    py::object array = view_of(reinterpret_cast<char*>(address), as_dtype(dtype),
+                               static_cast<int>(shape.size()), shape.data());
+    PyArray_SetBaseObject(as_array(array), owner.inc_ref().ptr());
+    return array;
+  });
 
   module.def("detach_inherited_blocks", [] { Forks::instance().detach(); });
 }

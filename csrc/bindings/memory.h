@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "../lane_writer.h"
+#include "../private_blocks.h"
 #include "python.h"
 
 namespace feedline {
@@ -11,12 +12,20 @@ namespace feedline {
 // Smaller arrays travel inside their batch's message, so keeping one pins no shared memory.
 constexpr size_t kSharedArrayBytes = 4 << 10;
 
+struct Sources {
+  std::shared_ptr<LaneWriter> writer;
+  PrivateBlocks blocks;
+};
+
 class Memory {
  public:
   // Arrays are 64-byte aligned. With a writer, large ones lie in its lane while that has room.
-  explicit Memory(std::shared_ptr<LaneWriter> writer = nullptr);
+  Memory(std::shared_ptr<LaneWriter> writer, size_t spare_blocks);
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { sources_->blocks.stop_keeping(); }
 
-  LaneWriter* writer() const { return writer_.get(); }
+  LaneWriter* writer() const { return sources_->writer.get(); }
 
   // Until the result is passed to restore(), this thread's new arrays are built here.
   py::object activate() const;
@@ -30,7 +39,7 @@ class Memory {
   bool is_exclusive(py::handle array) const;
 
  private:
-  std::shared_ptr<LaneWriter> writer_;
+  std::shared_ptr<Sources> sources_;
   py::capsule handler_;
 };
 

@@ -73,7 +73,7 @@ class Epoch:
         self._pid = os.getpid()
         self._ended = False
         self._cut_short_by: str | None = None
-        record.skipped = self._skipped = []
+        record.skipped = self._skipped = list[Skipped]()
         with pool.lock:
             pool.epochs += 1
             self._turn = pool.epochs
@@ -198,7 +198,7 @@ class Epoch:
         self._pool.submit(task, order)
 
     def _redo(self, worker: int) -> None:
-        """Gives a replacement its forerunner's tasks. A stream resumes at its last delivered batch."""
+        """Gives a replacement the old tasks. A stream resumes at its last delivered batch."""
         self._stats.restarts += 1
         if self._iterable:
             self._unopened.add(worker)

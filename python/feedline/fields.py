@@ -22,6 +22,7 @@ def opaque_dtype(name: str, item_bytes: int) -> np.dtype[Any]:
 
 BFLOAT16 = opaque_dtype("bfloat16", 2)
 PRIVATE_MEMORY = _core.Memory()
+view_at = _core.view_at
 
 _NUMERIC = (np.ndarray, np.generic, numbers.Number)
 _TEXT = (str, bytes)
@@ -64,6 +65,7 @@ class Rules:
 
     def __init__(self, framework: Framework, uint16: str | None) -> None:
         self._to_array = framework.to_array
+        self._stack_tensors = framework.stack
         self._uint16 = uint16
         self.samples: Sequence[Any] = ()  # the name of each row of the current batch
 
@@ -92,9 +94,12 @@ class Rules:
 
     def join(self, path: Path, stacked: Any, gathered: list[Any]) -> Any:
         """Collates a column that the core could stack only the start of, or none."""
-        if not len(stacked) and isinstance(gathered[0], _TEXT):
-            return gathered
-        values = [*stacked, *gathered]
+        if not len(stacked):
+            if isinstance(gathered[0], _TEXT):
+                return gathered
+            if (tensor := self._stack_tensors(gathered)) is not None:
+                return tensor
+        values = [*stacked, *(v if isinstance(v, _NUMERIC) else self.normalise(v) for v in gathered)]
         first = values[0]
         if first is None:
             self._require(path, values, (*_TEXT, type(None)))

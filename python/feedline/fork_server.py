@@ -1,6 +1,6 @@
 """A process that has imported what a job needs, and forks workers on request.
 
-multiprocessing's own is shared by the whole program, which may need the accelerators that ours hides.
+multiprocessing's own serves the whole program, which may need the accelerators that ours hides.
 """
 
 import contextlib

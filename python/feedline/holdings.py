@@ -92,7 +92,7 @@ def _slots(kind: type) -> list[Part]:
 
 
 def code_parts(value: Any, wanted: tuple[type, ...]) -> Iterator[Part]:
-    """What an object reaches through its code: its class's attributes, and the globals they name."""
+    """What an object reaches through its code: class attributes, and the globals they name."""
     kind = type(value)
     if kind is types.BuiltinFunctionType:
         yield ".__self__", value.__self__

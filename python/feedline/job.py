@@ -28,6 +28,9 @@ class Framework(Protocol):
     def to_array(self, value: object) -> NDArray[Any] | None:
         """A tensor's values, which may alias it; None for anything else."""
 
+    def stack(self, values: list[Any]) -> object | None:
+        """One tensor of them all; None unless they are tensors of one shape and type."""
+
     def enter_process(self) -> None:
         """Keeps this process off every device. It runs before the dataset is unpickled."""
 

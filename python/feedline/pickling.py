@@ -142,7 +142,7 @@ class _JobPickler(cloudpickle.Pickler):
 @contextlib.contextmanager
 def _spawning(shipment: Shipment) -> Iterator[None]:
     """Locks, shared values and pipes let themselves be pickled only for a new process."""
-    context.set_spawning_popen(shipment)
+    context.set_spawning_popen(shipment)  # type: ignore[arg-type]
     try:
         yield
     finally:

@@ -117,6 +117,7 @@ class Plan:
     def __init__(self, job: Job, sampling: Sampling, progress: Progress) -> None:
         self._progress = progress
         self._reached, self._missing = progress.reached, frozenset(progress.missing)
+        draws: Iterator[Any]
         if job.options.seed is None or job.iterable:
             draws = (_snapshot(job, drawn) for drawn in sampling.sampler)
         else:

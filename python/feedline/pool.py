@@ -68,7 +68,7 @@ class Pool(abc.ABC):
         raise NotImplementedError("only processes can be replaced")
 
     def relieve(self, worker: int, undelivered: Iterable[FlatBatch]) -> int:
-        """While `starving`, makes room for the awaited worker. Returns the one it now depends on."""
+        """While `starving`, makes room for the awaited worker. Returns whom that depends on."""
         return worker
 
     def locate(self, worker: int, task: Task | None, phase: int, position: int) -> Location:

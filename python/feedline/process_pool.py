@@ -1,10 +1,10 @@
 """Workers that are processes.
 
 Shutdown. Its goals: no process, descriptor or mapping stays; no lock that a dataset shares is left
-held; and no stuck worker delays the caller. So every worker is first asked to stop after its current
-sample, then given a short grace, then killed with its process group. It runs when the epoch ends or
-fails, when the pool is dropped, and at exit, always with Ctrl-C held back. If this process is killed
-instead, each worker notices by itself.
+held; and no stuck worker delays the caller. So every worker is first asked to stop after its
+current sample, then given a short grace, then killed with its process group. It runs when the epoch
+ends or fails, when the pool is dropped, and at exit, always with Ctrl-C held back. If this process
+is killed instead, each worker notices by itself.
 """
 
 import dataclasses

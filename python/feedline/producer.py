@@ -1,4 +1,4 @@
-"""Turns an Order into a flattened batch: the one path of fetch, collate and errors in every mode."""
+"""Turns an Order into a flattened batch: the one fetch, collate and error path of every mode."""
 
 import heapq
 import numbers
@@ -125,7 +125,7 @@ class Producer:
         self._skipped.append((position, error))
 
     def _stand_in(self, index: Any) -> Any:
-        """Fetches the next sample that loads, since a rank that lacked a batch would hang the rest."""
+        """Fetches the next sample that loads, since a rank short of a batch hangs the rest."""
         dataset = self._job.dataset
         for step in range(1, _STAND_IN_TRIES + 1) if isinstance(index, numbers.Integral) else ():
             indices = self._rules.samples = [(index + step) % len(dataset)]

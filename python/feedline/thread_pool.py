@@ -14,7 +14,6 @@ from typing import Any
 
 from . import _core, lifetime, reports, stacks
 from .errors import LoaderError
-from .fields import PRIVATE_MEMORY
 from .job import Identity, Job
 from .messages import Alive, Loaded, Order
 from .phase import Phase
@@ -26,6 +25,7 @@ from .schedule import Task
 Draw = Callable[[], Task]
 
 _JOIN_SLICE_SECONDS = 0.02
+_SPARE_BLOCKS = 4
 
 
 class _Worker(threading.Thread):
@@ -49,19 +49,19 @@ class _Worker(threading.Thread):
         self._answers.put((self._identity.id, message))
 
     def serve(self) -> None:
-        job, status = self._job, self.status
+        job, status, memory = self._job, self.status, _core.Memory(spare_blocks=_SPARE_BLOCKS)
         job.framework.enter_thread(self._identity if job.options.num_workers else None, job.dataset)
         producer = Producer(
-            job, self._identity, status, PRIVATE_MEMORY, lambda: self._answer(Alive())
+            job, self._identity, status, memory, lambda: self._answer(Alive())
         )
         producer.start()
         while (work := self.orders.get()) and not status.cancelled:
-            self._answer(self._load(producer, *work))
+            self._answer(self._load(producer, memory, *work))
             del work  # its task will hold the batch
             status.phase = Phase.IDLE
             producer.idle_since = monotonic()
 
-    def _load(self, producer: Producer, task: Task, order: Order) -> object:
+    def _load(self, producer: Producer, memory: _core.Memory, task: Task, order: Order) -> object:
         if self._draw and task.indices is None:
             self.status.phase = Phase.SAMPLE
             drawn = self._draw()
@@ -73,7 +73,7 @@ class _Worker(threading.Thread):
         if type(outcome) is Loaded and outcome.batch is not None:
             self.status.phase = Phase.WRITE
             try:
-                _core.adopt(outcome.batch.arrays, PRIVATE_MEMORY)
+                _core.adopt(outcome.batch.arrays, memory)
             except MemoryError as error:
                 return producer.failure(error)
         return outcome
