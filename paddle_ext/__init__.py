@@ -8,7 +8,7 @@ import importlib.util
 import sys
 from typing import Any
 
-if "paddle" not in sys.modules and importlib.util.find_spec("paddle") is None:
+if not sys.modules.get("paddle") and importlib.util.find_spec("paddle") is None:
     raise ModuleNotFoundError(
         "paddle_ext needs PaddlePaddle: `pip install paddlepaddle` for the CPU, or the"
         " `paddlepaddle-gpu` build for your accelerator.",

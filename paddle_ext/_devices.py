@@ -1,6 +1,5 @@
 """Puts batches on their place, copying the next ones while the training step runs."""
 
-import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -8,14 +7,18 @@ import numpy as np
 import paddle
 
 from feedline.epoch import Epoch
-from feedline.fields import Array, FlatBatch
+from feedline.fields import FlatBatch
 
 from . import _paddle
-from ._tensors import Tensor, to_tensors
+from ._tensors import to_dense, to_tensors
+
+
+def is_cpu(place: Any) -> bool:
+    return isinstance(place, paddle.CPUPlace)
 
 
 class Delivery:
-    """Takes batches from an epoch and gives each with its tensors. Places take turns."""
+    """Takes batches from an epoch, and gives each with its tensors. The places take turns."""
 
     def __init__(self, epoch: Epoch, places: list[Any], pin_memory: bool, ahead: int) -> None:
         self._epoch = epoch
@@ -25,6 +28,7 @@ class Delivery:
         self._ahead = ahead
         self._delivered = 0
         self._copier: ThreadPoolExecutor | None = None
+        self._selected_card: int | None = None
 
     def next(self) -> tuple[FlatBatch, list[Any]]:
         if self._on_cpu:
@@ -42,7 +46,7 @@ class Delivery:
         except BaseException as error:
             if self._copier:
                 self._copier.shutdown(wait=isinstance(error, StopIteration), cancel_futures=True)
-                self._copier = None
+            self._copier = self._selected_card = None
             raise
 
     def _stage_upcoming(self) -> None:
@@ -50,36 +54,27 @@ class Delivery:
             self._stage(batch, self._delivered + offset)
 
     def _stage(self, batch: FlatBatch, turn: int) -> Future[list[Any]]:
-        """The copy holds the arrays, so their shared memory is not reused until it is complete."""
+        """The copy holds the tensors, so their shared memory is not reused until it is complete."""
         if batch.staged is None:
-            self._copier = self._copier or ThreadPoolExecutor(1, "DataLoader copier")
+            if self._copier is None:
+                self._copier = ThreadPoolExecutor(1, "DataLoader copier", _paddle.thread_adopter())
             place = self._places[turn % len(self._places)]
-            batch.staged = self._copier.submit(_copy, batch.arrays, place, self._pin_memory)
+            if self._pin_memory and isinstance(place, paddle.CUDAPlace):
+                self._select_card(self._copier, place)
+                place = paddle.CUDAPinnedPlace()
+            batch.staged = self._copier.submit(_copy, to_tensors(batch.arrays), place)
             batch.arrays = []
         staged: Future[list[Any]] = batch.staged
         return staged
 
+    def _select_card(self, copier: ThreadPoolExecutor, place: Any) -> None:
+        """Pinning uses the thread's current card, which is 0 until it has copied to another."""
+        if self._selected_card != place.get_device_id():
+            self._selected_card = place.get_device_id()
+            copier.submit(_copy, [to_dense(np.zeros(1, np.uint8))], place).result()
 
-def is_cpu(place: Any) -> bool:
-    return isinstance(place, paddle.CPUPlace)
 
-
-def _copy(arrays: list[Array], place: Any, pin_memory: bool) -> list[Any]:
-    _paddle.set_thread_place(place)
-    if pin_memory and isinstance(place, paddle.CUDAPlace):
-        # Pinning uses this thread's current card: 0, until the thread has copied to another.
-        _select_card(place)
-        place = paddle.CUDAPinnedPlace()
+def _copy(values: list[Any], place: Any) -> list[Any]:
     return [
-        _paddle.copy_to(value, place) if isinstance(value, Tensor) else value
-        for value in to_tensors(arrays)
+        each if isinstance(each, np.ndarray) else _paddle.copy_to(each, place) for each in values
     ]
-
-
-_this_thread = threading.local()
-
-
-def _select_card(place: Any) -> None:
-    if getattr(_this_thread, "card", None) != place.get_device_id():
-        _paddle.copy_to(to_tensors([np.zeros(1, np.uint8)])[0], place)
-        _this_thread.card = place.get_device_id()

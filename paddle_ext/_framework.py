@@ -39,7 +39,7 @@ class PaddleFramework:
         _paddle.set_process_worker_info(**_worker_info(identity, dataset))
 
     def enter_thread(self, identity: Identity | None, dataset: object) -> None:
-        _paddle.set_thread_place(_paddle.current_place())
+        _paddle.select_current_card()
         if identity is not None:
             _paddle.set_thread_worker_info(**_worker_info(identity, dataset))
 

@@ -13,7 +13,6 @@ from feedline.stacks import user_traceback
 
 from . import _paddle
 from ._devices import Delivery, is_cpu
-from ._tensors import Tensor
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -88,10 +87,7 @@ class DataLoaderIterator(_paddle.IteratorBase):
         return per_place[0] if self._feed_names is None and len(per_place) == 1 else per_place
 
     def _static_batch(self) -> Any:
-        batch, values = self._delivery.next()
-        dense = [
-            _paddle.dense_of(value) if isinstance(value, Tensor) else value for value in values
-        ]
+        batch, dense = self._delivery.next()
         if self._feed_names is None:
             return batch.restore(dense)
         if len(dense) != len(self._feed_names):

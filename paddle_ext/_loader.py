@@ -13,15 +13,20 @@ from paddle import io
 
 from feedline.engine import Engine
 from feedline.epoch import Skipped
+from feedline.errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
 from feedline.job import Job, Options, require_integer
 
 from . import _sampling
 from ._datasets import as_arrays
 from ._framework import PaddleFramework
 from ._iterator import DataLoaderIterator
-from ._paddle import StockDataLoader, default_collate_fn
+from ._paddle import StockDataLoader, concrete_place, default_collate_fn
 
-__all__ = ["DataLoader", "StockDataLoader"]
+__all__ = ["DataLoader", "StockDataLoader", "engine_of", "job_of"]
+
+
+class _NoLength(ValueError, TypeError):
+    """Stock raises ValueError, but list() and progress bars only put up with TypeError."""
 
 
 class _StandsForStock(abc.ABCMeta):
@@ -90,8 +95,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         Options(num_workers, prefetch_factor, timeout, persistent_workers, **self._extra_options)
         require_integer("reader_buffer_size", reader_buffer_size, 1 if use_buffer_reader else 0)
         _sampling.check_arguments(dataset, batch_sampler, batch_size, shuffle, drop_last)
-        if isinstance(places, list | tuple) and not places:
-            raise ValueError("places must name at least one place")
+        _check_places(places)
         if not return_list and not paddle.in_dynamic_mode() and feed_list is None:
             raise ValueError("return_list=False needs feed_list in static mode, to name the fields")
         # Stock's constructor only sets attributes, applies auto data parallel, and autotunes by
@@ -118,13 +122,18 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
             persistent_workers=persistent_workers,
         )
         self.reader_buffer_size = reader_buffer_size  # Paddle 3.0 takes no such argument
-        _job(self)
+        job_of(self)
+
+    def __len__(self) -> int:
+        if isinstance(self.dataset, io.IterableDataset):
+            raise _NoLength("length of IterableDataset not supported")
+        return len(self.dataset if self.batch_sampler is None else self.batch_sampler)
 
     def __iter__(self) -> DataLoaderIterator:
-        job = _job(self)
+        job = job_of(self)
         if job.batched and job.collate_fn is None and job.worker_init_fn is None:
             job = dataclasses.replace(job, dataset=as_arrays(job.dataset))
-        return DataLoaderIterator(self, _engine(self), job, _sampling.describe(self))
+        return DataLoaderIterator(self, engine_of(self), job, _sampling.describe(self))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the settings, and its own workers, memory and progress."""
@@ -132,30 +141,46 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data that says which batches the newest iterator has delivered."""
-        return _engine(self).state(_job(self), _sampling.describe(self))
+        return engine_of(self).state(job_of(self), _sampling.describe(self))
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` continue where `state` was taken."""
-        _engine(self).restore(state, _job(self), _sampling.describe(self))
+        engine_of(self).restore(state, job_of(self), _sampling.describe(self))
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the loader was made, and the shared memory in use now."""
-        return _engine(self).stats()
+        return engine_of(self).stats()
 
     @property
     def skipped(self) -> list[Skipped]:
         """The samples that `max_skipped` has left out of the newest epoch: `.index`, `.error`."""
-        return _engine(self).record.skipped
+        return engine_of(self).record.skipped
 
 
-def _engine(loader: Any) -> Engine:
+# Tracebacks and pickles should show the names that users import.
+for _public in (DataLoader, LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout):
+    _public.__module__ = "paddle_ext.io"
+
+
+def _check_places(places: Any) -> None:
+    listed = places if isinstance(places, list | tuple) else [places]
+    if not listed:
+        raise ValueError("places must name at least one place")
+    try:
+        for place in listed:
+            concrete_place(place)
+    except ValueError as error:
+        raise ValueError(f"places={places!r} is not usable: {error}") from None
+
+
+def engine_of(loader: Any) -> Engine:
     if "_loading_engine" not in vars(loader):
         loader._loading_engine = Engine()
     engine: Engine = loader._loading_engine
     return engine
 
 
-def _job(loader: Any) -> Job:
+def job_of(loader: Any) -> Job:
     options = Options(
         loader.num_workers,
         loader.prefetch_factor,

@@ -1,8 +1,9 @@
 """The one module that touches Paddle's private names."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import paddle
@@ -20,7 +21,7 @@ __all__ = ["IteratorBase", "StockDataLoader", "default_collate_fn", "in_profiler
 CPU = paddle.CPUPlace()
 DenseTensor = core.DenseTensor
 reader_timer = benchmark()
-# Ten times quicker than Tensor's constructor.
+# Ten times quicker than Tensor's constructor. Only for dynamic mode.
 wrap_dense_tensors = core.eager.read_next_tensor_list
 dense_from_dlpack = core.from_dlpack
 
@@ -54,8 +55,13 @@ def type_name(dtype: Any) -> str:
 
 
 def copy_to(tensor: Any, place: Any) -> Any:
-    """Returns when the copy is complete, and releases the GIL meanwhile."""
-    return tensor._copy_to(place, True)
+    """Returns when the copy is complete. For a Tensor, it releases the GIL meanwhile."""
+    return tensor._copy(place) if isinstance(tensor, DenseTensor) else tensor._copy_to(place, True)
+
+
+def thread_adopter() -> Callable[[], None]:
+    """A function that gives another thread this one's tracer, without which Tensors crash."""
+    return functools.partial(core._switch_tracer, framework._dygraph_tracer())
 
 
 def dense_of(tensor: Any) -> Any:
@@ -72,9 +78,9 @@ def guard_cpu_place() -> None:
     _guards.append(guard)
 
 
-def set_thread_place(place: Any) -> None:
-    """The place on which this thread's operators run. Each thread has its own."""
-    framework._set_dygraph_tracer_expected_place(place)
+def select_current_card() -> None:
+    """A new thread is on card 0 until the place is set again from within it."""
+    framework._set_dygraph_tracer_expected_place(current_place())
 
 
 def seed_cpu(seed: int) -> None:

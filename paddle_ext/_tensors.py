@@ -59,9 +59,9 @@ def to_dense(array: Array) -> Any:
     if dtype in _THROUGH_DLPACK:
         return _paddle.dense_from_dlpack(array.__dlpack__())
     if dtype not in _DIRECT:
-        if dtype in _FLOAT8:
+        if dtype in _FLOAT8 and paddle.in_dynamic_mode():
             bits = _paddle.wrap_dense_tensors([to_dense(array.view(np.uint8))])[0]
-            return bits.view(_FLOAT8[dtype]).get_tensor()
+            return _paddle.dense_of(bits.view(_FLOAT8[dtype]))
         if dtype != BFLOAT16:
             return None
         array = array.view(np.uint16)
@@ -71,14 +71,12 @@ def to_dense(array: Array) -> Any:
 
 
 def to_tensors(arrays: list[Array]) -> list[Any]:
-    """Arrays of text, dates and the like stay as they are."""
+    """Tensors, or in static mode DenseTensors. Arrays of text, dates and the like stay."""
     dense = list(map(to_dense, arrays))
     known = [each for each in dense if each is not None]
-    tensors: list[Any] = _paddle.wrap_dense_tensors(known)
+    tensors: list[Any] = _paddle.wrap_dense_tensors(known) if paddle.in_dynamic_mode() else known
     if len(known) == len(dense):
         return tensors
     remaining = iter(tensors)
-    return [
-        array if each is None else next(remaining)
-        for array, each in zip(arrays, dense, strict=True)
-    ]
+    pairs = zip(arrays, dense, strict=True)
+    return [array if each is None else next(remaining) for array, each in pairs]

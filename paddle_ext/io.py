@@ -50,10 +50,6 @@ __all__ = [
     "random_split",
 ]
 
-# Tracebacks should show the name that users import.
-for _public in (DataLoader, LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout):
-    _public.__module__ = __name__
-
 
 def __getattr__(name: str) -> object:
     """`paddle.io`'s submodules, and names newer than this release."""

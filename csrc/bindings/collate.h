@@ -39,7 +39,7 @@ class Collator {
     npy_intp rows = 0;
     size_t row_bytes = 0;
     py::object value_type;  // of numpy scalars, or of small tensors
-    py::object gathered;  // the values after those
+    py::object gathered;    // the values after those
   };
 
   py::object normalised(py::handle value) const;

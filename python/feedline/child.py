@@ -144,7 +144,9 @@ class _Worker:
         job.framework.identify_process(identity, job.dataset)
         seeding.seed_worker(identity, job.framework)
         repeats = options.num_workers > 1 or not options.persistent_workers
-        if identity.id == 0 and repeats and options.seed is None and not job.iterable:
+        # Not worker 0 if there is another: seed + id may happen to leave its generator as it was.
+        watches = identity.id == min(1, options.num_workers - 1)
+        if watches and repeats and options.seed is None and not job.iterable:
             self._shared_draws = seeding.SharedDraws(job.user_code)
         producer = Producer(job, identity, self._status, self._memory, lambda: self._send(Alive()))
         producer.start()

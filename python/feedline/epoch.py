@@ -54,7 +54,7 @@ class Epoch:
         self._depth = self._least_depth = depth
         self._balanced = job.balanced
         self._iterable = job.iterable
-        self._reads_all = self._balanced or not options.in_order
+        self._to_free_worker = self._balanced or (options.num_workers > 1 and not options.in_order)
         self._persistent = options.persistent_workers and options.num_workers > 0
         # With no workers, stock's thread draws each batch's indices just before it loads them.
         self._worker_draws = options.num_workers == 0 and options.seed is None
@@ -64,7 +64,7 @@ class Epoch:
             options.pool_size,
             progress.next_stream if job.iterable else pool.next_worker,
             options.in_order,
-            options.prefetch_factor if self._balanced else None,
+            options.prefetch_factor if self._to_free_worker else None,
         )
         self._watchdog = Watchdog(pool)
         self._unopened = set(range(options.pool_size) if job.iterable else ())
@@ -138,7 +138,7 @@ class Epoch:
         if started > watchdog.next_patrol:
             watchdog.patrol(self._redo)
         while True:
-            if self._balanced:
+            if self._to_free_worker:
                 pool.collect(None)
             self._fill(self._depth + 1)
             task = schedule.take() or self._wait()
@@ -213,9 +213,9 @@ class Epoch:
         since = monotonic()
         while schedule.tasks:
             worker = schedule.tasks[0].worker
-            reading = None if self._reads_all else worker
+            reading = None if self._to_free_worker else worker
             pool.collect(reading)
-            if self._balanced and not pool.starving:
+            if self._to_free_worker and not pool.starving:
                 self._dispatch()
             if task := schedule.take():
                 return task

@@ -99,7 +99,10 @@ class Rules:
                 return gathered
             if (tensor := self._stack_tensors(gathered)) is not None:
                 return tensor
-        values = [*stacked, *(v if isinstance(v, _NUMERIC) else self.normalise(v) for v in gathered)]
+        values = [
+            *stacked,
+            *(v if isinstance(v, _NUMERIC) else self.normalise(v) for v in gathered),
+        ]
         first = values[0]
         if first is None:
             self._require(path, values, (*_TEXT, type(None)))

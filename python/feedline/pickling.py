@@ -5,6 +5,7 @@ the loader's process. A forked worker has the same ids; any other is sent a tabl
 """
 
 import contextlib
+import functools
 import io
 import os
 import pickle
@@ -34,7 +35,17 @@ def is_importable(kind: type | FunctionType) -> bool:
     found: Any = sys.modules.get(kind.__module__)
     for name in kind.__qualname__.split("."):
         found = getattr(found, name, None)
-    return found is kind and kind.__module__ != "__main__"
+    return found is kind and _is_findable(kind.__module__)
+
+
+def _is_findable(module: str) -> bool:
+    """Not so for a script, or a module that was loaded by its path."""
+    return module != "__main__" and _is_on_path(module.partition(".")[0], tuple(sys.path))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_on_path(package: str, _path: tuple[str, ...]) -> bool:
+    return any(finder.find_spec(package, None) for finder in sys.meta_path)
 
 
 def class_id(kind: type) -> int:
@@ -117,8 +128,9 @@ class Shipment:
 
 
 class _JobPickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, shipment: Shipment) -> None:
+    def __init__(self, file: io.BytesIO, shipment: Shipment, cleanup: contextlib.ExitStack) -> None:
         super().__init__(file)
+        self._cleanup = cleanup
         self._shipment = shipment
         self._reducers = {
             kind: reducer
@@ -129,14 +141,27 @@ class _JobPickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
-            self._shipment.modules.add(value.__name__)
+            self._meet(value.__name__)
         elif isinstance(value, type | FunctionType):
-            self._shipment.modules.add(value.__module__)
+            self._meet(value.__module__)
             if isinstance(value, type) and not is_importable(value):
                 self._shipment.classes[value] = id(value)
         elif reducer := self._reducers.get(type(value)):
             return reducer(value)
         return super().reducer_override(value)
+
+    def _meet(self, name: str) -> None:
+        module = sys.modules.get(name)
+        if module is None or name == "__main__" or name in self._shipment.modules:
+            return
+        if _is_findable(name):
+            self._shipment.modules.add(name)
+        elif (
+            str(getattr(module, "__file__", "")).endswith(".py")
+            and name not in cloudpickle.list_registry_pickle_by_value()
+        ):
+            cloudpickle.register_pickle_by_value(module)
+            self._cleanup.callback(cloudpickle.unregister_pickle_by_value, module)
 
 
 @contextlib.contextmanager
@@ -151,13 +176,12 @@ def _spawning(shipment: Shipment) -> Iterator[None]:
 
 def _pickle(*values: object) -> Shipment:
     shipment, buffer = Shipment(), io.BytesIO()
-    with _spawning(shipment):
-        pickler = _JobPickler(buffer, shipment)
+    with _spawning(shipment), contextlib.ExitStack() as cleanup:
+        pickler = _JobPickler(buffer, shipment, cleanup)
         for value in values:
             pickler.dump(value)
         pickler.dump(dict(shipment.classes))
     shipment.data = buffer.getvalue()
-    shipment.modules -= {"__main__", None}
     return shipment
 
 

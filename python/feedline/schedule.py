@@ -50,6 +50,8 @@ class Schedule:
             self.next_worker = (worker + 1) % self._workers
         else:
             lengths = list(map(len, queues))
+            for drained in self._drained:
+                lengths[drained] = self._most_queued
             worker = lengths.index(min(lengths))
             if lengths[worker] >= self._most_queued:
                 return None
@@ -75,4 +77,6 @@ class Schedule:
             tasks.remove(task := found)
         if type(task.outcome) is Drained:
             self._drained.add(task.worker)
+            while self.all_drained and self._unassigned:
+                tasks.remove(self._unassigned.pop())
         return task

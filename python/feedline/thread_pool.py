@@ -1,6 +1,5 @@
 """Workers that are threads: start_method="thread", and the one that loads when there are none."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
@@ -35,6 +34,7 @@ class _Worker(threading.Thread):
         super().__init__(name=f"DataLoader worker {identity.id}", daemon=True)
         self.status = _core.Status()
         self.orders: queue.SimpleQueue[tuple[Task, Order] | None] = queue.SimpleQueue()
+        self.entered = threading.Event()
         self.exit_request: SystemExit | None = None
         self._job, self._identity, self._answers, self._draw = job, identity, answers, draw
 
@@ -50,10 +50,13 @@ class _Worker(threading.Thread):
 
     def serve(self) -> None:
         job, status, memory = self._job, self.status, _core.Memory(spare_blocks=_SPARE_BLOCKS)
-        job.framework.enter_thread(self._identity if job.options.num_workers else None, job.dataset)
-        producer = Producer(
-            job, self._identity, status, memory, lambda: self._answer(Alive())
-        )
+        try:
+            job.framework.enter_thread(
+                self._identity if job.options.num_workers else None, job.dataset
+            )
+        finally:
+            self.entered.set()
+        producer = Producer(job, self._identity, status, memory, lambda: self._answer(Alive()))
         producer.start()
         while (work := self.orders.get()) and not status.cancelled:
             self._answer(self._load(producer, memory, *work))
@@ -121,6 +124,7 @@ class ThreadPool(Pool):
         lifetime.on_release(self, functools.partial(_stop, self._running, GRACE_SECONDS))
         for worker in self._workers:
             worker.start()
+            worker.entered.wait()  # it reads global settings that the caller may change next
 
     def submit(self, task: Task, order: Order) -> None:
         self.queues[task.worker].append(task)
@@ -136,9 +140,12 @@ class ThreadPool(Pool):
             self.queues[worker].popleft().outcome = message
 
     def wait(self, worker: int | None, seconds: float) -> bool:
-        with contextlib.suppress(queue.Empty):
-            self._accept(*self._answers.get(timeout=seconds))
-        return False
+        try:
+            answer = self._answers.get(timeout=seconds)
+        except queue.Empty:
+            return False
+        self._accept(*answer)
+        return self._workers[answer[0]].exit_request is not None
 
     def find_death(self) -> tuple[int, LoaderError] | None:
         for number, worker in enumerate(self._workers):

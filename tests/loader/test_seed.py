@@ -1,0 +1,168 @@
+import functools
+import random
+import time
+
+import numpy as np
+import paddle
+import pytest
+from support.data import Samples, Stream, augmented, epochs, plain, seed_everything, values
+from support.leftovers import wait_until
+
+from paddle_ext.io import BatchSampler, DataLoader, DistributedBatchSampler, SubsetRandomSampler
+
+pytestmark = pytest.mark.usefixtures("no_leftovers")
+MODULE_RNG = np.random.default_rng()
+
+
+class Jitter:
+    __slots__ = ("rng",)
+    class_rng = random.Random()
+
+    def __init__(self):
+        self.rng = np.random.RandomState()
+
+    def __call__(self):
+        return self.rng.randn(), self.class_rng.random(), MODULE_RNG.random()
+
+
+class Noisy:
+    """Draws from every kind of generator, none of them seeded."""
+
+    def __init__(self):
+        closed_over = np.random.default_rng()
+        self.steps = [
+            Jitter(),
+            lambda: closed_over.random(),
+            functools.partial(random.Random().gauss, 0, 1),
+        ]
+
+    def __len__(self):
+        return 14
+
+    def __getitem__(self, index):
+        return index, augmented(index), [step() for step in self.steps]
+
+
+class OwnSampler:
+    def __init__(self):
+        self.order, self.rng = list(range(14)), random.Random()
+
+    def __iter__(self):
+        self.rng.shuffle(self.order)
+        return ([index, np.random.randint(14)] for index in self.order)
+
+
+SAMPLING = {
+    "shuffle": lambda: {"batch_size": 3, "shuffle": True},
+    "paddle's generator": lambda: {
+        "batch_sampler": BatchSampler(sampler=SubsetRandomSampler(range(9)), batch_size=2)
+    },
+    "own sampler": lambda: {"batch_sampler": OwnSampler()},
+    "unbatched": lambda: {"batch_size": None},
+}
+
+
+@pytest.mark.parametrize("sampling", SAMPLING)
+def test_the_same_batches_on_any_workers(sampling):
+    def load(seed=5, **options):
+        return epochs(DataLoader(Noisy(), **SAMPLING[sampling](), seed=seed, **options), 2)
+
+    expected = load()
+    assert expected[0] != expected[1] and load(seed=6) != expected
+    assert load(num_workers=1) == expected
+    assert load(num_workers=16) == expected
+    assert load(num_workers=3, persistent_workers=True) == expected
+    if sampling == "shuffle":
+        assert load(num_workers=2, start_method="forkserver") == expected
+
+
+def test_no_two_draws_are_alike():
+    batches = DataLoader(Noisy(), batch_size=None, seed=0)
+    draws = [
+        value
+        for _, (_, array, number, _), (jitter, *rest) in batches
+        for value in [*array.tolist(), number, *jitter, *rest]
+    ]
+    assert len(set(draws)) == len(draws)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_training_loop_and_the_loader_leave_each_other_alone(workers):
+    def draws():
+        return np.random.randn(), random.gauss(0, 1), paddle.rand([1]).item(), MODULE_RNG.random()
+
+    def reset():
+        seed_everything(1)
+        MODULE_RNG.bit_generator.state = np.random.PCG64(1).state
+
+    def loader():
+        return DataLoader(Noisy(), shuffle=True, seed=2, num_workers=workers)
+
+    undisturbed = epochs(loader())[0]
+    reset()
+    alone = [draws() for _ in undisturbed]
+    reset()
+    assert [(plain(batch), draws()) for batch in loader()] == list(
+        zip(undisturbed, alone, strict=True)
+    )
+
+
+def test_ranks_share_out_the_samples_and_augment_differently():
+    dataset = Samples(lambda index: (index, np.random.rand()))
+    ranks = [
+        list(
+            DataLoader(
+                dataset,
+                batch_sampler=DistributedBatchSampler(dataset, 4, 2, rank, shuffle=True),
+                seed=0,
+            )
+        )
+        for rank in range(2)
+    ]
+    assert sorted(values(ranks[0] + ranks[1])) == list(range(8))
+    assert plain(ranks[0][0][1]) != plain(ranks[1][0][1])
+
+
+def test_a_stream_repeats_on_the_same_worker_count():
+    def load(**options):
+        return epochs(
+            DataLoader(Stream(augmented), batch_size=2, num_workers=2, seed=1, **options), 2
+        )
+
+    expected = load()
+    assert expected[0] != expected[1] and load(persistent_workers=True) == expected
+
+
+def test_free_workers_run_ahead_of_a_slow_batch_but_not_without_bound(tmp_path):
+    def sample(index):
+        if index == 1:
+            assert wait_until(lambda: len(list(tmp_path.iterdir())) > 40)
+            time.sleep(0.3)
+            assert len(list(tmp_path.iterdir())) <= 3 * 32 + 2
+        (tmp_path / str(index)).touch()
+        return index
+
+    assert values(DataLoader(Samples(sample, 200), num_workers=3, seed=0)) == list(range(200))
+
+
+def test_running_ahead_keeps_to_the_memory_budget():
+    row = np.zeros(32 << 20, np.uint8)
+    loader = DataLoader(
+        Samples(lambda index: time.sleep(index == 1) or row, 40), num_workers=2, seed=0
+    )
+    assert max(loader.stats()["shared_memory_bytes"] for _ in loader) < 450 << 20
+
+
+@pytest.mark.parametrize("kind", [Samples, Stream])
+@pytest.mark.parametrize("method", ["fork", "thread"])
+def test_out_of_order_delivers_what_is_ready(tmp_path, kind, method):
+    def sample(index):
+        assert index != 0 or wait_until((tmp_path / "go").exists)
+        return index
+
+    seen = []
+    for batch in DataLoader(kind(sample, 60), num_workers=2, in_order=False, start_method=method):
+        seen += values([batch])
+        if len(seen) == 20:
+            (tmp_path / "go").touch()
+    assert seen.index(0) >= 20 and sorted(seen) == list(range(60))

@@ -1,0 +1,133 @@
+"""Nothing is left behind, however the loop or the program ends."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+from support import faults
+from support.data import MODES, Samples, block
+from support.leftovers import Resources, is_running, wait_until
+from support.scripts import program, run, started
+
+from paddle_ext.io import DataLoader
+
+STUCK = """
+    from support import faults
+    from support.data import Samples
+    def sample(index):
+        if index == 1:
+            {before}
+            print("stuck", flush=True)
+            {stuck}
+        return index
+    loader = DataLoader(Samples(sample), **{options})
+"""
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_breaks_leak_nothing(mode, no_leftovers):
+    before = Resources.now()
+    loader = DataLoader(Samples(block, 99), **MODES[mode])
+    for _ in range(6):
+        for _batch in loader:
+            break
+        assert before.gained().keys() <= {"descriptors", "mappings"}  # the loader's arena
+
+
+def test_a_break_does_not_wait_for_a_stuck_worker(no_leftovers):
+    loader = DataLoader(Samples(lambda index: faults.hang() if index else 0), num_workers=2)
+    assert next(iter(loader)).item() == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+def test_workers_and_their_children_die_with_the_parent(number, method):
+    source = STUCK.format(
+        before="os.fork() or time.sleep(99); signal.pthread_sigmask(0, signal.valid_signals())",
+        stuck="faults.hang()",
+        options={"num_workers": 2, "start_method": method},
+    )
+    with started(*program(source + "    list(loader)")) as process:
+        assert process.stdout.readline() == "stuck\n"
+        family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
+        assert len(family) >= 3
+        process.send_signal(number)
+        assert wait_until(lambda: not any(map(is_running, family)))
+
+
+def test_a_stopped_worker_dies_with_the_parent():
+    source = STUCK.format(
+        before="pass", stuck="os.kill(os.getpid(), signal.SIGSTOP)", options={"num_workers": 1}
+    )
+    with started(*program(source + "    list(loader)")) as process:
+        process.stdout.readline()
+        (worker,) = psutil.Process(process.pid).children()
+        assert wait_until(lambda: worker.status() == "stopped")
+        process.kill()
+        assert wait_until(lambda: not is_running(worker.pid))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_ctrl_c_gives_one_keyboard_interrupt(mode):
+    source = STUCK.format(before="pass", stuck="time.sleep(99)", options=MODES[mode])
+    with started(*program(source + "    list(loader)")) as process:
+        process.stdout.readline()
+        time.sleep(0.1)
+        os.killpg(process.pid, signal.SIGINT)
+        _, errors = process.communicate(timeout=30)
+    assert errors.count("Traceback") == errors.count("KeyboardInterrupt") == 1
+    assert process.returncode == -signal.SIGINT
+
+
+def test_ctrl_c_during_a_break_is_not_lost():
+    source = STUCK.format(
+        before="pass",
+        stuck="time.sleep(0.4); os.kill(os.getppid(), signal.SIGINT); time.sleep(99)",
+        options={"num_workers": 2},
+    )
+    loop = """
+    try:
+        for _ in loader:
+            time.sleep(0.1)
+            break
+        for _ in range(500):
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        sys.exit(9)
+    """
+    assert run(source + loop, expect=9).stderr == ""
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("stuck", ["time.sleep(99)", "[time.sleep(0.001) for _ in range(9**9)]"])
+def test_a_script_ends_with_an_iterator_alive(mode, stuck):
+    source = STUCK.format(before="pass", stuck=stuck, options=MODES[mode])
+    ending = """
+    iterator = iter(loader)
+    batch = next(iterator)
+    time.sleep(0.2)
+    print("unflushed", end="")
+    sys.exit(5)
+    """
+    result = run(source + ending, expect=5)
+    assert result.stdout.endswith("unflushed") and result.stderr == ""
+
+
+def test_a_script_ends_while_a_daemon_thread_is_loading():
+    result = run("""
+        import threading
+        loader = DataLoader(range(10**9), num_workers=2)
+        threading.Thread(target=lambda: sum(1 for _ in loader), daemon=True).start()
+        time.sleep(0.3)
+    """)
+    assert result.stderr == ""
+
+
+def test_what_workers_print_is_flushed():
+    result = run("""
+        from support.data import Samples
+        list(DataLoader(Samples(print, 4), num_workers=2))
+    """)
+    assert sorted(result.stdout.split()) == ["0", "1", "2", "3"]

@@ -1,0 +1,75 @@
+"""Runs programs of their own, for what only shows from outside."""
+
+import contextlib
+import functools
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parents[1]
+ROOT = TESTS.parent
+PRELUDE = """\
+import os, signal, sys, time
+import numpy as np
+import paddle
+from paddle_ext.io import *
+"""
+
+
+def environment(**extra):
+    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": path, "PYTHONWARNINGS": "ignore:No ccache"} | extra
+
+
+@contextlib.contextmanager
+def started(*arguments, prefix=(), cwd=None, **variables):
+    with subprocess.Popen(
+        [*prefix, sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        cwd=cwd,
+        env=environment(**variables),
+        start_new_session=True,
+        # A test runner in the background of a shell passes on an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def python(*arguments, expect=0, **options):
+    with started(*arguments, **options) as process:
+        out, err = process.communicate(timeout=110)
+    assert expect is None or process.returncode == expect, f"{out}\n{err}"
+    return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+
+def program(source):
+    return "-c", PRELUDE + textwrap.dedent(source)
+
+
+def run(source, **options):
+    return python(*program(source), **options)
+
+
+@functools.cache
+def _can_mount():
+    probe = ["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/dev/shm"]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def small_shm(size):
+    """A command prefix under which /dev/shm is a tmpfs of its own."""
+    if not _can_mount():
+        pytest.skip("needs unshare -rm, to mount a small tmpfs")
+    script = f'mount -t tmpfs -o size={size} none /dev/shm && exec "$@"'
+    return "unshare", "-rm", "sh", "-c", script, "sh"
