@@ -1,4 +1,4 @@
-"""Each loader, set up for speed as its documentation advises. A contender is iterated once an epoch."""
+"""Each loader, set up for speed as its documentation advises, and iterated once an epoch."""
 
 import ctypes
 import functools
@@ -17,7 +17,7 @@ def ours(dataset, workload, workers, **options):
 
 def stock(dataset, workload, workers, cache=False, **options):
     if cache:
-        os.environ["FLAGS_use_shm_cache"] = "1"
+        os.environ.update(FLAGS_use_shm_cache="1")
     from paddle.io import DataLoader
 
     return DataLoader(dataset, **_common(workload, workers), **options)

@@ -12,6 +12,7 @@ import time
 
 import numpy as np
 import psutil
+
 from contenders import CONTENDERS
 from workloads import WORKLOADS
 

@@ -1,4 +1,4 @@
-"""The datasets that every contender loads. Each sample carries its index, for the consumer to check."""
+"""The datasets that every contender loads. Each sample has its index, for the consumer to check."""
 
 import importlib.util
 import io

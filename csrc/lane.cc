@@ -31,7 +31,11 @@ void Lane::shrink() {
   auto lock = lock_lanes();
   if (inherited()) return;
   unpin();
-  if (!returns_) file_.trim(0);
+  if (returns_) {
+    returns_->warm_bytes = 0;
+  } else {
+    file_.trim(0);
+  }
 }
 
 void Lane::close() {

@@ -24,7 +24,8 @@ class Lane {
   // The worker has ended, and nothing more will be leased from its messages.
   void take_back();
 
-  // Frees what ended children had pinned and, if no worker has the lane, all unused pages.
+  // Frees what ended children had pinned and all unused pages. A lent lane's worker does the
+  // latter when it next looks.
   void shrink();
 
   // The lane will not be lent again. Leases stay valid, and free their pages as they end.

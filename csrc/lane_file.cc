@@ -37,6 +37,7 @@ void LaneFile::update(Range range, Change change) {
     idle_granules_ -= granules_[i].idle();
     change(granules_[i], static_cast<uint32_t>(overlap));
     idle_granules_ += granules_[i].idle();
+    if (granules_[i].idle()) idle_end_ = std::max(idle_end_, i + 1);
   }
 }
 
@@ -107,8 +108,8 @@ void LaneFile::trim(uint64_t keep_bytes) {
   uint64_t keep = keep_bytes / kGranuleBytes;
   if (idle_granules_ <= keep + keep / 2) return;
   // From the top, because new blocks tend to go low.
-  for (size_t end = granules_.size(); end > 0 && idle_granules_ > keep;) {
-    size_t start = end;
+  for (uint64_t& end = idle_end_; end > 0 && idle_granules_ > keep;) {
+    uint64_t start = end;
     while (start > 0 && granules_[start - 1].idle() && idle_granules_ - (end - start) > keep)
       --start;
     if (start == end) {

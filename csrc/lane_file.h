@@ -55,6 +55,7 @@ class LaneFile {
   std::shared_ptr<Mapping> window_;
   std::vector<Granule> granules_;
   uint64_t idle_granules_ = 0;
+  uint64_t idle_end_ = 0;  // no granule from here on is idle
   bool huge_pages_work_ = true;
 };
 

@@ -1,7 +1,9 @@
 #include "private_blocks.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 
 #include "os.h"
 
@@ -15,6 +17,7 @@ constexpr size_t kHugeBytes = 4 << 20;
 struct Prefix {
   void* allocation;
   size_t size;
+  std::atomic<size_t> sharers;
 };
 
 Prefix& prefix_of(void* data) { return static_cast<Prefix*>(data)[-1]; }
@@ -34,7 +37,7 @@ void* PrivateBlocks::allocate(size_t size, bool zeroed) {
     madvise(reinterpret_cast<void*>(start), address + size - start, MADV_HUGEPAGE);
   }
   void* data = reinterpret_cast<void*>(address);
-  prefix_of(data) = {allocation, size};
+  new (&prefix_of(data)) Prefix{allocation, size, 0};
   return data;
 }
 
@@ -50,7 +53,11 @@ void* PrivateBlocks::reuse(size_t size) {
   return nullptr;
 }
 
+void PrivateBlocks::share(void* data) { ++prefix_of(data).sharers; }
+
 void PrivateBlocks::free(void* data) {
+  if (prefix_of(data).sharers-- > 0) return;
+  prefix_of(data).sharers = 0;
   if (size_of(data) >= kSpareBytes) {
     if (std::unique_lock lock(mutex_, std::try_to_lock); lock) {
       spare_.push_back(data);

@@ -16,6 +16,7 @@ class PrivateBlocks {
   // 64-byte aligned; null if there is no memory.
   void* allocate(size_t size, bool zeroed);
   void free(void* data);
+  static void share(void* data);  // it then takes one more free()
   static size_t size_of(void* data);
 
   void stop_keeping();

@@ -10,7 +10,7 @@ from feedline.epoch import Epoch
 from feedline.fields import FlatBatch
 
 from . import _paddle
-from ._tensors import to_dense, to_tensors
+from ._tensors import to_tensors
 
 
 def is_cpu(place: Any) -> bool:
@@ -71,7 +71,7 @@ class Delivery:
         """Pinning uses the thread's current card, which is 0 until it has copied to another."""
         if self._selected_card != place.get_device_id():
             self._selected_card = place.get_device_id()
-            copier.submit(_copy, [to_dense(np.zeros(1, np.uint8))], place).result()
+            copier.submit(_copy, [_paddle.one_byte()], place).result()
 
 
 def _copy(values: list[Any], place: Any) -> list[Any]:

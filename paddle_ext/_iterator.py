@@ -6,6 +6,7 @@ from typing import Any
 
 import paddle
 
+from feedline import reports
 from feedline.engine import Engine
 from feedline.job import Job
 from feedline.plan import Sampling
@@ -15,6 +16,10 @@ from . import _paddle
 from ._devices import Delivery, is_cpu
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def hide_internals(error: BaseException) -> None:
+    error.with_traceback(user_traceback(error.__traceback__, _PACKAGE))
 
 
 class DataLoaderIterator(_paddle.IteratorBase):
@@ -54,7 +59,8 @@ class DataLoaderIterator(_paddle.IteratorBase):
             raise
         except BaseException as error:
             self._epoch.abort(error)
-            raise error.with_traceback(user_traceback(error.__traceback__, _PACKAGE))  # noqa: B904
+            hide_internals(error)
+            raise error
 
     def _profiled_step(self) -> Any:
         timer = _paddle.reader_timer
@@ -79,9 +85,7 @@ class DataLoaderIterator(_paddle.IteratorBase):
         except StopIteration:
             if per_place:
                 warnings.warn(
-                    f"The last {len(per_place)} batch(es) of the epoch are left out, because a step"
-                    f" needs one for each of {self._batches_per_step} places.",
-                    stacklevel=3,
+                    reports.incomplete_step(len(per_place), self._batches_per_step), stacklevel=3
                 )
             raise
         return per_place[0] if self._feed_names is None and len(per_place) == 1 else per_place
@@ -91,10 +95,7 @@ class DataLoaderIterator(_paddle.IteratorBase):
         if self._feed_names is None:
             return batch.restore(dense)
         if len(dense) != len(self._feed_names):
-            raise ValueError(
-                f"feed_list names {len(self._feed_names)} variables {self._feed_names}, but a batch"
-                f" has {len(dense)} arrays. Return one array for each, in that order."
-            )
+            raise reports.feed_mismatch(self._feed_names, len(dense))
         return dict(zip(self._feed_names, dense, strict=True))
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import paddle
 from paddle import io
@@ -19,10 +20,26 @@ from feedline.job import Job, Options, require_integer
 from . import _sampling
 from ._datasets import as_arrays
 from ._framework import PaddleFramework
-from ._iterator import DataLoaderIterator
+from ._iterator import DataLoaderIterator, hide_internals
 from ._paddle import StockDataLoader, concrete_place, default_collate_fn
 
 __all__ = ["DataLoader", "StockDataLoader", "engine_of", "job_of"]
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _without_internals(method: Callable[P, T]) -> Callable[P, T]:
+    @functools.wraps(method)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            hide_internals(error)
+            raise error
+
+    return call
 
 
 class _NoLength(ValueError, TypeError):
@@ -129,6 +146,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
             raise _NoLength("length of IterableDataset not supported")
         return len(self.dataset if self.batch_sampler is None else self.batch_sampler)
 
+    @_without_internals
     def __iter__(self) -> DataLoaderIterator:
         job = job_of(self)
         if job.batched and job.collate_fn is None and job.worker_init_fn is None:
@@ -139,10 +157,12 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         """A copy has the settings, and its own workers, memory and progress."""
         return {name: value for name, value in vars(self).items() if name != "_loading_engine"}
 
+    @_without_internals
     def state_dict(self) -> dict[str, Any]:
         """Plain data that says which batches the newest iterator has delivered."""
         return engine_of(self).state(job_of(self), _sampling.describe(self))
 
+    @_without_internals
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` continue where `state` was taken."""
         engine_of(self).restore(state, job_of(self), _sampling.describe(self))

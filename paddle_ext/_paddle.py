@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle.base import core, framework
 from paddle.io.dataloader import worker
@@ -68,6 +69,12 @@ def dense_of(tensor: Any) -> Any:
     """A DenseTensor that shares the tensor's memory, and can outlive it."""
     dense = DenseTensor()
     dense._share_data_with(tensor.get_tensor())
+    return dense
+
+
+def one_byte() -> Any:
+    dense = DenseTensor()
+    dense.set(np.zeros(1, np.uint8), CPU)
     return dense
 
 

@@ -7,16 +7,18 @@ import numpy as np
 import paddle
 from numpy.lib.stride_tricks import as_strided
 
-from feedline.fields import BFLOAT16, Array, opaque_dtype, view_at
+from feedline.fields import BFLOAT16, Array, opaque_dtype, to_dlpack, view_at
 
 from . import _paddle
-from ._paddle import CPU, DenseTensor
 
 Tensor = paddle.Tensor
 
 _FLOAT8 = {opaque_dtype(name, 1): name for name in ("float8_e4m3fn", "float8_e5m2")}
-_DIRECT = frozenset(map(np.dtype, "?bBhilqefdFD"))
-_THROUGH_DLPACK = frozenset(map(np.dtype, "ILQ"))
+_DLPACK_CODES = {BFLOAT16: 4} | {
+    np.dtype(letter): code
+    for letters, code in [("bhil", 0), ("BIL", 1), ("efd", 2), ("FD", 5), ("?", 6)]
+    for letter in letters
+}
 _OPAQUE = {"bfloat16": BFLOAT16} | {name: dtype for dtype, name in _FLOAT8.items()}
 
 
@@ -53,26 +55,20 @@ def stack(values: list[Any]) -> Any:
     return stacked if stacked.dtype == first.dtype else None  # mixed precision may have cast it
 
 
-def to_dense(array: Array) -> Any:
+def _to_dense(array: Array) -> Any:
     """A DenseTensor over the array's memory; None if Paddle has no such type."""
-    dtype = array.dtype
-    if dtype in _THROUGH_DLPACK:
-        return _paddle.dense_from_dlpack(array.__dlpack__())
-    if dtype not in _DIRECT:
-        if dtype in _FLOAT8 and paddle.in_dynamic_mode():
-            bits = _paddle.wrap_dense_tensors([to_dense(array.view(np.uint8))])[0]
-            return _paddle.dense_of(bits.view(_FLOAT8[dtype]))
-        if dtype != BFLOAT16:
-            return None
-        array = array.view(np.uint16)
-    dense = DenseTensor()
-    dense.set(array, CPU, True)
-    return dense
+    code = _DLPACK_CODES.get(array.dtype)
+    if code is not None:
+        return _paddle.dense_from_dlpack(to_dlpack(array, code))
+    if array.dtype in _FLOAT8 and paddle.in_dynamic_mode():
+        (bits,) = to_tensors([array.view(np.uint8)])
+        return _paddle.dense_of(bits.view(_FLOAT8[array.dtype]))
+    return None
 
 
 def to_tensors(arrays: list[Array]) -> list[Any]:
     """Tensors, or in static mode DenseTensors. Arrays of text, dates and the like stay."""
-    dense = list(map(to_dense, arrays))
+    dense = list(map(_to_dense, arrays))
     known = [each for each in dense if each is not None]
     tensors: list[Any] = _paddle.wrap_dense_tensors(known) if paddle.in_dynamic_mode() else known
     if len(known) == len(dense):

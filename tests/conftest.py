@@ -2,6 +2,7 @@ from multiprocessing import resource_tracker
 
 import pytest
 from hypothesis import HealthCheck, settings
+
 from support.leftovers import Resources
 
 settings.register_profile(

@@ -125,7 +125,8 @@ void Collator::add(Node& node, py::handle raw) {
     if (node.kind == Kind::kList && PyArray_Check(value.ptr()) && PyArray_NDIM(as_array(value))) {
       value = checked([&] { return PySequence_List(value.ptr()); });
     }
-    if (add_children(node, value)) return;
+    // A failed attempt may have added some children, so the same value is never tried twice.
+    if (!value.is(raw) && add_children(node, value)) return;
     py::list keys;
     for (const Node& child : node.children) keys.append(child.key);
     call(rules_.mismatch, path(), py::bool_(node.kind == Kind::kDict), keys, value,
@@ -163,7 +164,7 @@ bool Collator::add_children(Node& node, py::handle value) {
 }
 
 bool Collator::stack(Node& node, py::handle value) {
-  if (node.kind == Kind::kGathered) return false;
+  if (node.kind == Kind::kGathered || node.rows == capacity_) return false;
   PyObject* object = value.ptr();
   PyArrayObject* stacked = as_array(node.stacked);
   char* row = PyArray_BYTES(stacked) + static_cast<size_t>(node.rows) * node.row_bytes;

@@ -75,6 +75,7 @@ class Fetcher {
     if (collates_) collator.emplace(rules_, memory_, size);
     py::list samples;
     count = 0;
+    if (!slow.empty()) slow = py::list();
     double started = now(CLOCK_MONOTONIC), in_dataset = 0, in_collate = 0;
     clockid_t clock = precise_ ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE;
     double doubt = precise_ ? 0 : tick_seconds_, before = now(clock);
@@ -126,7 +127,7 @@ void bind_fetch(py::module_& module) {
       .def_readonly("count", &Fetcher::count)
       .def_readonly("fetch_seconds", &Fetcher::fetch_seconds)
       .def_readwrite("slow_seconds", &Fetcher::slow_seconds)
-      .def_readwrite("slow", &Fetcher::slow);
+      .def_readonly("slow", &Fetcher::slow);
 }
 
 }  // namespace feedline

@@ -15,6 +15,9 @@ constexpr size_t kCopyWithoutGilBytes = 128 << 10;
 // Above this, zeros come from the kernel, which only backs the pages that get written.
 constexpr size_t kLazyZerosBytes = size_t{1} << 30;
 
+using Keeper = std::shared_ptr<void>;
+constexpr char kKeeperName[] = "feedline keeper";
+
 Sources& sources_of(void* context) { return *static_cast<Sources*>(context); }
 
 void* allocate_shared(Sources& sources, size_t size) {
@@ -105,6 +108,29 @@ py::object view_of(char* data, PyArray_Descr* dtype, int ndim, const npy_intp* s
     return PyArray_NewFromDescr(&PyArray_Type, dtype, ndim, shape, nullptr, data, NPY_ARRAY_CARRAY,
                                 nullptr);
   });
+}
+
+void attach(py::handle view, std::shared_ptr<void> keeper) {
+  py::capsule owner(new Keeper(std::move(keeper)), kKeeperName, [](PyObject* capsule) {
+    delete static_cast<Keeper*>(PyCapsule_GetPointer(capsule, kKeeperName));
+  });
+  PyArray_SetBaseObject(as_array(view), owner.release().ptr());
+}
+
+std::shared_ptr<void> keep_alive(py::handle array) {
+  PyObject* owner = array.ptr();
+  while (PyArray_Check(owner) && PyArray_BASE(as_array(owner))) owner = PyArray_BASE(as_array(owner));
+  if (PyCapsule_IsValid(owner, kKeeperName)) {
+    return *static_cast<Keeper*>(PyCapsule_GetPointer(owner, kKeeperName));
+  }
+  PyObject* capsule = PyArray_Check(owner) ? PyArray_HANDLER(as_array(owner)) : nullptr;
+  auto* handler = static_cast<PyDataMem_Handler*>(capsule ? PyCapsule_GetPointer(capsule, "mem_handler") : nullptr);
+  if (!handler || handler->allocator.free != on_free || sources_of(handler->allocator.ctx).writer) {
+    throw py::value_error("the array is not from a batch");
+  }
+  void* data = PyArray_DATA(as_array(owner));
+  PrivateBlocks::share(data);
+  return {data, [sources = static_cast<Handler*>(handler)->sources](void* block) { sources->blocks.free(block); }};
 }
 
 void copy_values(char* to, PyArray_Descr* dtype, py::handle from, size_t whole_bytes) {

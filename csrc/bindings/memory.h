@@ -53,6 +53,13 @@ inline PyArray_Descr* as_dtype(py::handle object) {
   return reinterpret_cast<PyArray_Descr*>(object.ptr());
 }
 
+// Makes `keeper` the owner of a view's memory.
+void attach(py::handle view, std::shared_ptr<void> keeper);
+
+// A share in the memory of an array that has a keeper, or that a Memory built outside a lane.
+// It can be dropped on any thread.
+std::shared_ptr<void> keep_alive(py::handle array);
+
 // A writable array over memory that it does not own.
 py::object view_of(char* data, PyArray_Descr* dtype, int ndim, const npy_intp* shape);
 

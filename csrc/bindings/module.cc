@@ -19,6 +19,7 @@ PYBIND11_MODULE(_core, module) {
 
   bind_memory(module);
   bind_channel(module);
+  bind_dlpack(module);
   bind_fetch(module);
   bind_flatten(module);
   bind_pack(module);

@@ -100,12 +100,9 @@ py::tuple pack(py::list arrays, const Memory& memory) {
 
 py::object leased_array(const std::shared_ptr<Lane>& lane, const Header& header, py::handle dtype,
                         const npy_intp* shape) {
-  auto* lease = new Lease(lane, header.block);
-  py::capsule owner(lease, nullptr, [](PyObject* capsule) {
-    delete static_cast<Lease*>(PyCapsule_GetPointer(capsule, nullptr));
-  });
+  auto lease = std::make_shared<Lease>(lane, header.block);
   py::object array = view_of(lease->data(), as_dtype(dtype), header.ndim, shape);
-  PyArray_SetBaseObject(as_array(array), owner.release().ptr());
+  attach(array, std::move(lease));
   return array;
 }
 

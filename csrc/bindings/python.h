@@ -72,6 +72,7 @@ inline bool is_flat(PyArray_Descr* dtype) {
 }
 
 void bind_channel(py::module_& module);
+void bind_dlpack(py::module_& module);
 void bind_fetch(py::module_& module);
 void bind_flatten(py::module_& module);
 void bind_memory(py::module_& module);

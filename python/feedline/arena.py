@@ -46,6 +46,13 @@ class Arena:
             for lane in arena._lanes:
                 lane.shrink()
 
+    def others_reserved_bytes(self) -> int:
+        """What this process's other loaders take of the same mount."""
+        others = [
+            each for each in self._all if each is not self and each.directory and self.directory
+        ]
+        return sum(each.reserved_bytes for each in others)
+
     @property
     def reserved_bytes(self) -> int:
         return sum(lane.reserved_bytes for lane in self._lanes)

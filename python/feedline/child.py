@@ -25,7 +25,7 @@ STACK_SIGNAL = signal.SIGRTMIN + 9
 EXITED = 256
 
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
-_IDLE_TRIM_SECONDS = 0.2
+IDLE_TRIM_SECONDS = 0.2
 _SPILL_BYTES = 32 << 10
 
 
@@ -166,7 +166,7 @@ class _Worker:
                 if channel.closed:
                     break
                 self._writer.trim(everything=False)
-                _core.wait([channel], None, _IDLE_TRIM_SECONDS)
+                _core.wait([channel], None, IDLE_TRIM_SECONDS)
                 continue
             try:
                 message = messages.decode(data)
@@ -229,4 +229,4 @@ class _Worker:
         while not sent:
             if self._channel.broken:
                 raise _Stop
-            sent = self._channel.wait_for_room(_IDLE_TRIM_SECONDS)
+            sent = self._channel.wait_for_room(IDLE_TRIM_SECONDS)

@@ -43,14 +43,18 @@ class Engine:
         plan = Plan(job, sampling, progress)
         pool = self._pool(job, plan, progress)
         if job.iterable:
-            progress.streams = progress.streams or [StreamPosition()] * job.options.pool_size
+            if len(progress.streams) != job.options.pool_size:
+                progress.streams = [StreamPosition()] * job.options.pool_size
             progress.base_seed = pool.base_seed
         self._progress, self._iterated, progress.begun = progress, True, True
         return Epoch(pool, plan, progress, self.record, depth)
 
     def _following(self, job: Job, sampling: Sampling) -> Progress:
-        replayable = job.options.seed is not None and not job.iterable
-        return self._progress.following(remember_draws=replayable and not sampling.stateless)
+        options = job.options
+        return self._progress.following(
+            remember_draws=options.seed is not None and not (job.iterable or sampling.stateless),
+            dataset_lives_on=options.persistent_workers or not options.num_workers,
+        )
 
     def _pool(self, job: Job, plan: Plan, progress: Progress) -> Pool:
         options, kept = job.options, self._persistent
@@ -58,8 +62,8 @@ class Engine:
             return kept
         self._stop_persistent()
         if options.seed is not None:
-            # Streams shuffle by it. Indexed batches must not show when their worker was started.
-            epoch = progress.epoch if job.iterable else 0
+            # Streams shuffle by it. Otherwise a batch must not show when its worker was started.
+            epoch = progress.epoch if job.iterable and not options.persistent_workers else 0
             base_seed = seeding.derive(options.seed, job.shard or 0, epoch, "workers")
         elif options.num_workers:
             base_seed = seeding.draw_base_seed()

@@ -4,16 +4,17 @@ The sampler is drawn from at fixed points of the caller's own calls, never when 
 finish, so the caller's use of the global generators interleaves with it the same way in every run.
 """
 
+import dataclasses
 import itertools
 import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, NamedTuple
 
 from . import lifetime, remote_error, reports
+from .errors import WorkerCrashed, WorkerTimeout
 from .fields import FlatBatch
 from .messages import Drained, Failed, Loaded, Order, StreamPosition
 from .phase import Phase
@@ -34,12 +35,12 @@ class Skipped(NamedTuple):
     error: BaseException
 
 
-@dataclass
+@dataclasses.dataclass
 class Record:
     """What epochs leave behind for their loader."""
 
-    stats: Stats = field(default_factory=Stats)
-    skipped: list[Skipped] = field(default_factory=list)
+    stats: Stats = dataclasses.field(default_factory=Stats)
+    skipped: list[Skipped] = dataclasses.field(default_factory=list)
     warned_of_generators: bool = False
 
 
@@ -67,7 +68,8 @@ class Epoch:
             options.prefetch_factor if self._to_free_worker else None,
         )
         self._watchdog = Watchdog(pool)
-        self._unopened = set(range(options.pool_size) if job.iterable else ())
+        # Streams yet to be opened, and whether their dataset has missed the earlier epochs.
+        self._unopened = dict.fromkeys(range(len(progress.streams)), progress.restored)
         self._drawing = True
         self._largest_bytes = 1.0
         self._pid = os.getpid()
@@ -78,7 +80,7 @@ class Epoch:
             pool.epochs += 1
             self._turn = pool.epochs
             try:
-                if self._worker_draws:
+                if options.num_workers == 0:
                     self._add(plan.draw())  # before the caller can change the sampler
                 if not self._lockstep:
                     self._fill(depth)
@@ -122,8 +124,9 @@ class Epoch:
             return
         self._ended, self._cut_short_by = True, type(cause).__name__
         self._watchdog.death = None
+        urgent = isinstance(cause, WorkerCrashed | WorkerTimeout | KeyboardInterrupt)
         try:
-            self._pool.stop(HASTY_GRACE_SECONDS)
+            self._pool.stop(HASTY_GRACE_SECONDS if urgent else GRACE_SECONDS)
         finally:
             self._schedule.tasks.clear()
 
@@ -193,15 +196,18 @@ class Epoch:
     def _submit(self, task: Task) -> None:
         order = Order(self._progress.epoch, task.number, task.indices)
         if task.worker in self._unopened:
-            self._unopened.remove(task.worker)
             order.open_at = self._progress.streams[task.worker]
+            if not self._unopened.pop(task.worker):
+                order.open_at = dataclasses.replace(order.open_at, earlier_state=None)
+        if not self._pool.queues[task.worker]:
+            self._pool.heard_at[task.worker] = monotonic()
         self._pool.submit(task, order)
 
     def _redo(self, worker: int) -> None:
         """Gives a replacement the old tasks. A stream resumes at its last delivered batch."""
         self._stats.restarts += 1
         if self._iterable:
-            self._unopened.add(worker)
+            self._unopened[worker] = True
         for task in self._schedule.tasks:
             if task.worker == worker and (self._iterable or task.outcome is None):
                 task.outcome = None
@@ -215,7 +221,8 @@ class Epoch:
             worker = schedule.tasks[0].worker
             reading = None if self._to_free_worker else worker
             pool.collect(reading)
-            if self._to_free_worker and not pool.starving:
+            # New orders would take the room that is being made for the awaited one.
+            if self._to_free_worker and (not pool.starving or schedule.tasks[0].worker < 0):
                 self._dispatch()
             if task := schedule.take():
                 return task
@@ -239,7 +246,7 @@ class Epoch:
             self._skip(task, loaded.skipped)
         if self._pool.shared_generators and not self._record.warned_of_generators:
             self._record.warned_of_generators = True
-            warnings.warn(reports.shared_generators(self._pool.shared_generators), stacklevel=6)
+            warnings.warn(reports.shared_generators(self._pool.shared_generators), stacklevel=7)
         stream: StreamPosition | None = loaded.stream
         if stream is None:
             progress.deliver(task.number)

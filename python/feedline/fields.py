@@ -1,6 +1,7 @@
 """A batch taken apart into fields, and the rules for the values that the core leaves to Python."""
 
 import numbers
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -23,9 +24,11 @@ def opaque_dtype(name: str, item_bytes: int) -> np.dtype[Any]:
 BFLOAT16 = opaque_dtype("bfloat16", 2)
 PRIVATE_MEMORY = _core.Memory()
 view_at = _core.view_at
+to_dlpack = _core.to_dlpack
 
 _NUMERIC = (np.ndarray, np.generic, numbers.Number)
 _TEXT = (str, bytes)
+_CHECKED_FIELDS, _CHECKED_ITEMS = 8, 4096
 
 
 @dataclass(slots=True)
@@ -39,6 +42,11 @@ class FlatBatch:
     def restore(self, arrays: list[Any]) -> Any:
         """The nested batch, with `arrays` where its own stood."""
         return _core.restore(self.structure, arrays, self.atoms, self.objects)
+
+    def checksums(self) -> tuple[int, ...]:
+        """Of the start of the first few arrays or, if there are none, of the plain values."""
+        starts = [array.flat[:_CHECKED_ITEMS].tobytes() for array in self.arrays[:_CHECKED_FIELDS]]
+        return tuple(map(zlib.crc32, starts or [ascii(self.atoms[:_CHECKED_ITEMS]).encode()]))
 
     def path_of_object(self, number: int) -> Path:
         """Where an entry of `objects` stands. For a key, that is its dict."""

@@ -94,6 +94,9 @@ class ForkServer:
                     return self._connection.recv()
             except (EOFError, OSError):
                 seconds = None
+            except BaseException:
+                self.stop()  # its reply would be taken for the next request's
+                raise
             self.stop()
             raise reports.server_failed(seconds)
 

@@ -87,7 +87,7 @@ def thread_pools() -> list[Any]:
     ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _OpenFile:
     fd: int
     flags: int
@@ -117,14 +117,14 @@ def _reopen(file: _OpenFile) -> None:
             os.close(fresh)
 
 
-def _held_for_reading(user_code: dict[str, Any]) -> set[int]:
-    """The files with data in them that user code holds. A text file opened "w+" is a log."""
-    fds = set()
+def _held_for_reading(user_code: dict[str, Any]) -> dict[int, int]:
+    """The files with data in them that user code holds, each with the flags to add."""
+    fds = {}
     for _, file in holdings.find(user_code, (io.IOBase,), _MOST_OBJECTS_FOR_FILES):
         with contextlib.suppress(OSError, ValueError):
-            is_log = isinstance(file, io.TextIOBase) and "w" in getattr(file, "mode", "w")
-            if not is_log and os.fstat(file.fileno()).st_size:
-                fds.add(file.fileno())
+            if os.fstat(file.fileno()).st_size:
+                # Text may be a log, whose writers must not overwrite each other.
+                fds[file.fileno()] = os.O_APPEND if isinstance(file, io.TextIOBase) else 0
     return fds
 
 
@@ -143,6 +143,7 @@ class Inheritance:
                 held = _held_for_reading(user_code) if held is None else held
                 if file.fd not in held:
                     continue
+                file.flags |= held[file.fd]
             self._files.append(file)
 
     def cure(self) -> None:

@@ -63,11 +63,7 @@ class Launcher:
         if self._server is None or not self._server.alive():
             self._server = _core.uninterrupted(ForkServer)
         timeout = job.options.timeout
-        try:
-            self._server.preload(modules, timeout + BOOT_SECONDS if timeout else None)
-        except BaseException:
-            self._server.stop()
-            raise
+        self._server.preload(modules, timeout + BOOT_SECONDS if timeout else None)
         return self._server
 
 

@@ -12,8 +12,10 @@ class StreamPosition:
 
     batches: int = 0
     samples: int = 0
-    state: bytes | None = None  # the dataset's own, pickled
     ended: bool = False
+    state: bytes | None = None  # the dataset's own, pickled, after its last full batch
+    earlier_state: bytes | None = None  # the same from the epoch before, until there is a batch
+    first_batch: tuple[int, ...] = ()  # checksums of its fields, to tell whether a replay agrees
 
 
 @dataclass

@@ -15,7 +15,7 @@ from .schedule import Task
 
 # How long a worker gets to finish its sample, and so to let go of any lock, before it is killed.
 GRACE_SECONDS = 1.0
-HASTY_GRACE_SECONDS = 0.05  # after an error, on Ctrl-C, and at exit
+HASTY_GRACE_SECONDS = 0.1  # after a crash or a timeout, on Ctrl-C, and at exit
 
 
 class Pool(abc.ABC):

@@ -13,7 +13,7 @@ import functools
 import gc
 import pickle
 from collections.abc import Iterable
-from time import monotonic
+from time import monotonic, sleep
 
 import cloudpickle
 
@@ -172,6 +172,9 @@ class ProcessPool(Pool):
             return worker
         step = self._relief_step if self._relieved == worker else 0
         self._relief_step, self._relieved = step + 1, worker
+        if step == 4 and self._arena.others_reserved_bytes():
+            sleep(2 * child.IDLE_TRIM_SECONDS)  # their idle workers give memory back unprompted
+            step = 3
         if step in (0, 3):
             awaited.starved = None
             awaited.channel.send(messages.encode(Retry()))
@@ -193,7 +196,7 @@ class ProcessPool(Pool):
         return reports.exhausted(
             at,
             starved.needed_bytes,
-            arena.reserved_bytes,
+            arena.reserved_bytes + arena.others_reserved_bytes(),
             arena.held_bytes,
             arena.directory,
             starved.errno,

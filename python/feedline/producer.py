@@ -3,11 +3,13 @@
 import heapq
 import numbers
 import pickle
+from collections import deque
 from collections.abc import Callable, Iterator
+from operator import eq
 from time import monotonic
 from typing import Any
 
-from . import _core
+from . import _core, reports
 from .fields import FlatBatch, Rules
 from .job import Identity, Job
 from .messages import Drained, Failed, Loaded, Order, Outcome, StreamPosition
@@ -83,12 +85,11 @@ class Producer:
 
     def _produce(self, order: Order) -> Outcome:
         started = monotonic()
-        job, fetcher = self._job, self._fetcher
+        job, fetcher, self._skipped = self._job, self._fetcher, []
         batch = self._from_stream(order) if job.iterable else self._from_indices(order)
         if batch is None and job.iterable:
             return Drained()
         slow = self._take_slow() if fetcher.slow else []
-        skipped, self._skipped = self._skipped, []
         return Loaded(
             batch,
             fetcher.count,
@@ -98,7 +99,7 @@ class Producer:
             fetcher.fetch_seconds,
             monotonic() - started - fetcher.fetch_seconds,
             slow,
-            skipped,
+            self._skipped,
             self._position if job.iterable else None,
         )
 
@@ -140,18 +141,32 @@ class Producer:
         return self._next_from_stream(order)
 
     def _open(self, order: Order, position: StreamPosition) -> None:
+        dataset = self._job.dataset
         self._status.phase = Phase.OPEN
+        if (near_end := position.state if position.ended else position.earlier_state) is not None:
+            # Finishing that stream once more leaves the dataset as it was left then.
+            dataset.set_state_dict(pickle.loads(near_end))
+            deque(iter(dataset), maxlen=0)
         self._seed(order.epoch, "open", self._identity.id)
         if position.ended:
             self._stream, self._position = iter(()), position
         elif position.state is not None:
-            self._job.dataset.set_state_dict(pickle.loads(position.state))
-            self._stream, self._position = iter(self._job.dataset), position
+            dataset.set_state_dict(pickle.loads(position.state))
+            self._stream, self._position = iter(dataset), position
         else:
-            self._stream, self._position = iter(self._job.dataset), StreamPosition()
-            # Collating too, because it may draw from the generators that the stream draws from.
-            while self._position.batches < position.batches and self._next_from_stream(order):
-                self._on_progress()
+            self._stream, self._position = iter(dataset), StreamPosition()
+            self._replay(order, position)
+
+    def _replay(self, order: Order, goal: StreamPosition) -> None:
+        """Collates too, because that may draw from the generators that the stream draws from."""
+        while self._position.batches < goal.batches and self._next_from_stream(order):
+            self._on_progress()
+        self._status.phase = Phase.OPEN
+        then, now = goal.first_batch, self._position.first_batch
+        if self._position.samples != goal.samples or (then and not any(map(eq, then, now))):
+            raise reports.stream_not_repeatable()
+        if then != now:
+            reports.log.warning(reports.stream_differs())
 
     def _next_from_stream(self, order: Order) -> FlatBatch | None:
         job, at, size = self._job, self._position, order.indices
@@ -159,16 +174,21 @@ class Producer:
         self._rules.samples = range(at.samples, at.samples + size)
         least = size if job.drop_last else 1
         fetched = [self._fetcher.take(self._stream, at.samples, size, least)]
-        count = self._fetcher.count
+        count, state = self._fetcher.count, at.state
+        if count < size:
+            self._stream = iter(())  # some iterators would start again
         if count < least:
             return None
-        state = None
-        if self._stream_has_state:
+        if self._stream_has_state and count == size:
             self._status.phase = Phase.OPEN
             state = pickle.dumps(job.dataset.state_dict())
             self._status.phase = Phase.COLLATE
-        self._position = StreamPosition(at.batches + 1, at.samples + count, state, count < size)
-        return self._finish(fetched)
+        batch = self._finish(fetched)
+        first_batch = at.first_batch if at.batches else batch.checksums()
+        self._position = StreamPosition(
+            at.batches + 1, at.samples + count, count < size, state, None, first_batch
+        )
+        return batch
 
     def _finish(self, fetched: list[Any]) -> FlatBatch:
         """Takes the list's one item out, because an array that we still refer to must be copied."""
@@ -188,6 +208,5 @@ class Producer:
         slow = heapq.nlargest(SLOWEST_KEPT, self._fetcher.slow)
         for seconds, _ in slow:
             heapq.heappushpop(self._slowest, seconds)
-        self._fetcher.slow = []
         self._fetcher.slow_seconds = self._slowest[0]
         return slow

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 @dataclass
 class Progress:
     epoch: int = 0
+    restored: bool = False
     begun: bool = False
     finished: bool = False
     # Every batch numbered below `reached` has been delivered, but for those in `missing`.
@@ -39,14 +40,16 @@ class Progress:
             self.missing.update(range(self.reached, number))
         self.reached = number + 1
 
-    def following(self, remember_draws: bool) -> "Progress":
+    def following(self, remember_draws: bool, dataset_lives_on: bool) -> "Progress":
         """At the start of the next epoch."""
         past = [list(run) for run in self.past_draws]
         if past and past[-1][0] == self.draws:
             past[-1][1] += 1
         elif remember_draws:
             past.append([self.draws, 1])
-        return Progress(self.epoch + 1, past_draws=past)
+        carried = self.streams if dataset_lives_on and self.finished else []
+        streams = [StreamPosition(earlier_state=stream.state) for stream in carried]
+        return Progress(self.epoch + 1, past_draws=past, streams=streams)
 
     def to_state(self, loader: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -77,6 +80,7 @@ class Progress:
             saved = {name: state["loader"][name] for name in loader}
             progress = cls(
                 epoch=int(state["epoch"]),
+                restored=True,
                 begun=bool(state["begun"]),
                 reached=int(state["reached"]),
                 missing=set(state["missing"]),
@@ -97,10 +101,25 @@ class Progress:
 
 
 def _stream_to_state(stream: StreamPosition) -> dict[str, Any]:
-    own = {} if stream.state is None else {"dataset": pickle.loads(stream.state)}
-    return {"batches": stream.batches, "samples": stream.samples, "ended": stream.ended, **own}
+    pickles = {"dataset": stream.state, "earlier_dataset": stream.earlier_state}
+    return {
+        "batches": stream.batches,
+        "samples": stream.samples,
+        "ended": stream.ended,
+        "first_batch": list(stream.first_batch),
+        **{name: pickle.loads(data) for name, data in pickles.items() if data is not None},
+    }
 
 
 def _stream_from_state(state: Mapping[str, Any]) -> StreamPosition:
-    own = pickle.dumps(state["dataset"]) if "dataset" in state else None
-    return StreamPosition(int(state["batches"]), int(state["samples"]), own, bool(state["ended"]))
+    def pickled(name: str) -> bytes | None:
+        return pickle.dumps(state[name]) if name in state else None
+
+    return StreamPosition(
+        int(state["batches"]),
+        int(state["samples"]),
+        bool(state["ended"]),
+        pickled("dataset"),
+        pickled("earlier_dataset"),
+        tuple(state["first_batch"]),
+    )

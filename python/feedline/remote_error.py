@@ -6,11 +6,11 @@ import pickle
 import sys
 import traceback
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-import tblib
 
 from . import pickling, reports, stacks
 from .phase import Location
@@ -122,13 +122,17 @@ def _attributes(error: BaseException) -> dict[str, Any]:
 def unpack(packed: PackedError) -> BaseException:
     try:
         error = _rebuild(packed)
-        error.__traceback__ = _traceback(packed.frames)
+        error.with_traceback(_traceback(packed.frames))
     except Exception:
-        error = reports.not_rebuilt(packed.name, packed.whole_text)
+        error = reports.not_rebuilt(packed.name, packed.text, packed.whole_text)
     cause, context = packed.cause.value(), packed.context.value()
-    error.__cause__ = cause if isinstance(cause, BaseException) else None
-    error.__context__ = context if isinstance(context, BaseException) else error.__cause__
-    error.__suppress_context__ = packed.suppress_context
+    cause = cause if isinstance(cause, BaseException) else None
+    for name, value in [
+        ("__cause__", cause),
+        ("__context__", context if isinstance(context, BaseException) else cause),
+        ("__suppress_context__", packed.suppress_context),
+    ]:
+        object.__setattr__(error, name, value)  # the class may be frozen
     return error
 
 
@@ -140,31 +144,33 @@ def _rebuild(packed: PackedError) -> BaseException:
         base for base in kind.__mro__ if base.__module__ == "builtins" and base is not object
     )
     error: BaseException = builtin.__new__(kind, *args)
-    error.args = args
+    object.__setattr__(error, "args", args)
     for name, part in packed.attributes.items():
         with contextlib.suppress(AttributeError, TypeError):  # read-only, and set by __new__
             object.__setattr__(error, name, part.value())
     # A class with state that we cannot see has lost its message. Addresses alone may differ.
-    if _text(str, error) != packed.text and " at 0x" not in packed.text:
+    own_text = kind.__str__ is not builtin.__str__ and " at 0x" not in packed.text
+    if own_text and sorted(_text(str, error)) != sorted(packed.text):  # sets change their order
         raise ValueError("the message changed")
     return error
 
 
 def _traceback(frames: list[stacks.Frame]) -> types.TracebackType | None:
+    """A generator that has not started lends each entry a frame with the right file and name."""
     trace = None
     for file, line, function in reversed(frames):
-        code = {"co_filename": file, "co_name": function}
-        frame = {"f_globals": {"__name__": "?"}, "f_code": code, "f_lineno": line}
-        entry: Any = tblib.Traceback.from_dict(
-            {"tb_frame": frame, "tb_lineno": line, "tb_next": None}
-        )
-        entry.tb_next, trace = trace, entry
-    return trace and trace.as_traceback()
+        code = _blank.__code__.replace(co_filename=file, co_name=function, co_firstlineno=line)
+        trace = types.TracebackType(trace, types.FunctionType(code, {})().gi_frame, 0, line)
+    return trace
+
+
+def _blank() -> Iterator[None]:
+    yield
 
 
 def annotate(error: BaseException, at: Location, skip_limit: int = 0) -> BaseException:
     """Adds to an exception where it was caught. Its type and args stay, but for StopIteration."""
-    note = reports.caught(type(error).__name__, _text(str, error), at, skip_limit)
+    note = reports.caught(error, _text(str, error), at, skip_limit)
     if isinstance(error, StopIteration):
         cause, error = error, reports.stop_iteration()
         error.__cause__ = cause.with_traceback(stacks.user_traceback(cause.__traceback__))
@@ -172,5 +178,5 @@ def annotate(error: BaseException, at: Location, skip_limit: int = 0) -> BaseExc
     if sys.version_info < (3, 11):
         # Notes are not printed there, but the name of one more frame is.
         frames = stacks.frames_of(traceback.extract_tb(error.__traceback__))
-        error.__traceback__ = _traceback([*frames, stacks.Frame("<DataLoader>", 1, f"\n{note}")])
+        error.with_traceback(_traceback([*frames, stacks.Frame("<DataLoader>", 1, f"\n{note}")]))
     return error

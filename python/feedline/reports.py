@@ -8,7 +8,7 @@ import os
 import reprlib
 import signal
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
 from .phase import Location, Phase
@@ -17,11 +17,13 @@ log = logging.getLogger("paddle_ext")
 
 _RULE = "=" * 80
 _MOST_INDICES = 8
-_MOST_PATH_KEYS = 12
+_CURE = "paddle_ext_cure"
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 200
 
 Path = Sequence[Any]
+Pair = tuple[Any, Any]
+E = TypeVar("E", bound=Exception)
 
 
 def _summary(what: str, *remedies: str) -> str:
@@ -34,8 +36,7 @@ def _with_stack(headline: str, stack: str, summary: str) -> str:
 
 
 def size(count: float) -> str:
-    for unit in ("GB", "MB", "kB"):
-        scale = {"GB": 1e9, "MB": 1e6, "kB": 1e3}[unit]
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
             return f"{count / scale:.1f} {unit} ({count:,.0f} bytes)"
     return f"{count:.0f} bytes"
@@ -46,9 +47,8 @@ def index(value: Any) -> str:
     return _short.repr(value.item() if getattr(value, "shape", None) == () else value)
 
 
-def field(path: Path, root: str = "batch") -> str:
-    keys = "".join(f"[{index(key)}]" for key in path[:_MOST_PATH_KEYS])
-    return root + keys + ("..." if len(path) > _MOST_PATH_KEYS else "")
+def field(path: Path) -> str:
+    return "batch" + "".join(f"[{index(key)}]" for key in path)
 
 
 def _who(at: Location, pid: bool = False) -> str:
@@ -97,11 +97,16 @@ def _reproduce(at: Location) -> str:
 # Exceptions in user code
 
 
-def caught(kind: str, text: str, at: Location, skip_limit: int = 0) -> str:
-    first_line = text.strip().partition("\n")[0][:300]
-    what = f"{_who(at)} caught {kind} {_doing(at)}" + (f": {first_line}" if first_line else ".")
+def caught(error: BaseException, text: str, at: Location, skip_limit: int = 0) -> str:
+    own_cure = vars(error).get(_CURE, "")
+    first_line = text.removesuffix(own_cure).strip().partition("\n")[0][:300]
+    what = f"{_who(at)} caught {type(error).__name__} {_doing(at)}"
     limit = f"It is one failed sample more than max_skipped={skip_limit}: see loader.skipped."
-    return _summary(what, _reproduce(at), *([limit] if skip_limit else []))
+    return _summary(
+        what + (f":\n  {first_line}" if first_line else "."),
+        own_cure or _reproduce(at),
+        *([limit] if skip_limit else []),
+    )
 
 
 def stop_iteration() -> LoaderError:
@@ -111,67 +116,94 @@ def stop_iteration() -> LoaderError:
     )
 
 
-def not_rebuilt(kind: str, whole_text: str) -> LoaderError:
-    return LoaderError(f"A {kind} could not be carried out of its worker. It read:\n{whole_text}")
+def not_rebuilt(kind: str, text: str, whole_text: str) -> LoaderError:
+    return LoaderError(
+        f"{kind}: {text}\nIt could not be rebuilt outside its worker.\n{whole_text}"
+    )
 
 
 # Batches
 
 
-def cannot_collate(path: Path, samples: tuple[Any, Any], facts: tuple[str, str], cure: str) -> str:
-    return (
+def _curable(kind: type[E], problem: str, cure: str) -> E:
+    """An error of ours that is raised in a worker. Its summary will show the cure."""
+    error = kind(f"{problem} {cure}")
+    vars(error)[_CURE] = cure
+    return error
+
+
+def _unlike(kind: type[E], path: Path, samples: Pair, facts: Pair, cure: str) -> E:
+    problem = (
         f"Cannot collate {field(path)}: sample {index(samples[0])} {facts[0]}, but sample"
-        f" {index(samples[1])} {facts[1]}. {cure}, or pass a collate_fn."
+        f" {index(samples[1])} {facts[1]}."
     )
+    return _curable(kind, problem, f"{cure}, or pass a collate_fn.")
 
 
-def ragged(path: Path, samples: tuple[Any, Any], shapes: tuple[Any, Any]) -> ValueError:
+def ragged(path: Path, samples: Pair, shapes: Pair) -> ValueError:
     facts = f"has shape {shapes[0]}", f"has shape {shapes[1]}"
-    return ValueError(cannot_collate(path, samples, facts, "Resize or pad them to one shape"))
+    return _unlike(ValueError, path, samples, facts, "Resize or pad them to one shape")
 
 
-def other_length(path: Path, samples: tuple[Any, Any], lengths: tuple[int, int]) -> ValueError:
+def other_length(path: Path, samples: Pair, lengths: Pair) -> ValueError:
     facts = f"has {lengths[0]} items", f"has {lengths[1]}"
-    return ValueError(cannot_collate(path, samples, facts, "Pad them to one length"))
+    return _unlike(ValueError, path, samples, facts, "Pad them to one length")
 
 
-def other_keys(path: Path, samples: tuple[Any, Any], key: Any, in_first: bool) -> ValueError:
+def other_keys(path: Path, samples: Pair, key: Any, in_first: bool) -> ValueError:
     facts = ("has this key", "lacks it") if in_first else ("lacks this key", "has it")
-    cure = "Give every sample the same keys"
-    return ValueError(cannot_collate([*path, key], samples, facts, cure))
+    return _unlike(ValueError, [*path, key], samples, facts, "Give every sample the same keys")
 
 
-def other_type(path: Path, samples: tuple[Any, Any], kinds: tuple[str, str]) -> TypeError:
+def other_type(path: Path, samples: Pair, kinds: Pair) -> TypeError:
     facts = f"has type {kinds[0]}", f"has type {kinds[1]}"
-    return TypeError(cannot_collate(path, samples, facts, "Give the field one type"))
+    return _unlike(TypeError, path, samples, facts, "Give the field one type")
 
 
 def unknown_type(path: Path, sample: Any, kind: str) -> TypeError:
-    return TypeError(
-        f"Cannot collate {field(path)}: sample {index(sample)} has type {kind}. Return arrays,"
-        " Tensors, numbers, text, or lists and dicts of these, or pass a collate_fn."
+    return _curable(
+        TypeError,
+        f"Cannot collate {field(path)}: sample {index(sample)} has type {kind}.",
+        "Return arrays, Tensors, numbers, text, or lists and dicts of these, or pass a collate_fn.",
     )
 
 
 def too_deep(path: Path, limit: int) -> ValueError:
-    return ValueError(
-        f"{field(path)} is nested deeper than the limit of {limit} levels."
-        " Check for a list or dict that contains itself (a cycle)."
+    return _curable(
+        ValueError,
+        f"{field(path[:3])}... is nested deeper than the limit of {limit} levels.",
+        "Check for a list or dict that contains itself (a cycle).",
     )
 
 
 def ambiguous_uint16(path: Path) -> TypeError:
-    return TypeError(
-        f"{field(path)} is a uint16 array, which Paddle would read as bfloat16. Pass"
-        " uint16='int32' to DataLoader if it holds integers, or uint16='bfloat16' if it holds"
-        " bfloat16 bits."
+    return _curable(
+        TypeError,
+        f"{field(path)} is a uint16 array, which Paddle would read as bfloat16.",
+        "Pass uint16='int32' to DataLoader if it holds integers, or uint16='bfloat16' if it holds"
+        " bfloat16 bits.",
     )
 
 
 def not_portable(path: Path, verb: str, error: BaseException) -> LoaderError:
-    return LoaderError(
-        f"{field(path)} cannot be {verb}, so it cannot leave its worker ({_named(error)})."
-        " Return plain data in this field, or use start_method='thread'."
+    return _curable(
+        LoaderError,
+        f"{field(path)} cannot be {verb}, so it cannot leave its worker ({_named(error)}).",
+        "Return plain data in this field, or use start_method='thread'.",
+    )
+
+
+def feed_mismatch(names: list[str], arrays: int) -> ValueError:
+    return ValueError(
+        f"feed_list names {len(names)} variables {names}, but a batch has {arrays} arrays."
+        " Return one array for each, in that order."
+    )
+
+
+def incomplete_step(batches: int, places: int) -> str:
+    return (
+        f"The last {batches} batch(es) of the epoch are left out, because a step needs one for"
+        f" each of {places} places."
     )
 
 
@@ -248,7 +280,7 @@ def _stuck(at: Location, seconds: float, stopped: bool) -> str:
 def timed_out(at: Location, seconds: float, stack: str, stopped: bool) -> WorkerTimeout:
     what = _stuck(at, seconds, stopped)
     fate = "The worker was killed." if at.pid else "Its thread ends when that call returns."
-    more_time = f"If it is only slow, raise timeout={seconds:g}, or set it to 0 for no limit."
+    more_time = f"If it is only slow, use a longer timeout than {seconds:g}, or 0 for no limit."
     summary = _summary(f"{what} {fate}", _reproduce(at), more_time)
     return WorkerTimeout(_with_stack(what, stack, summary))
 
@@ -304,7 +336,7 @@ def exhausted(
         )
     what = f"{_who(at)} ran out of shared memory {_doing(at)} ({os.strerror(errno)})."
     sizes = f"Needed: {size(needed)}\nIn use: {size(in_use)}\nHeld by the caller: {size(held)}"
-    return SharedMemoryExhausted(f"{what}\n{_summary(f'{what}{os.linesep}{sizes}', *remedies)}")
+    return SharedMemoryExhausted(_with_stack(what, "", _summary(f"{what}\n{sizes}", *remedies)))
 
 
 def mount_full(at: Location, file: str, capacity: int, stack: str) -> SharedMemoryExhausted:
@@ -374,4 +406,22 @@ def order_not_repeatable() -> ValueError:
     return ValueError(
         "The sampler's order cannot be repeated, so resuming would lose some samples and repeat"
         " others. Pass seed= to DataLoader, and draw only from generators that it covers."
+    )
+
+
+_REPEATABLE = (
+    "Pass seed= to DataLoader and draw from the global generators, or give the dataset state_dict"
+    " and set_state_dict."
+)
+
+
+def stream_not_repeatable() -> ValueError:
+    problem = "The dataset gave other samples when it was replayed, so it cannot be resumed."
+    return _curable(ValueError, problem, _REPEATABLE)
+
+
+def stream_differs() -> str:
+    return (
+        "Some fields had other values when DataLoader replayed the dataset to resume it. If its"
+        f" order is random, samples are being lost and repeated. {_REPEATABLE}"
     )

@@ -23,7 +23,7 @@ class Watchdog:
         self._restarts = 0
         self._dead_worker = -1
         self._died_at = 0.0
-        self._stall_logged_for = 0.0
+        self._stall_logged_for: dict[int, float] = {}
         self.death: LoaderError | None = None
         self.next_patrol = monotonic() + PATROL_SECONDS
 
@@ -35,6 +35,13 @@ class Watchdog:
             if not self._heal(worker, error, redo):
                 self._dead_worker, self._died_at = worker, monotonic()
                 self.death = self._final(error)
+        pool = self._pool
+        if not (self._options.in_order or self.death or pool.starving):
+            # While the others deliver, nobody waits for a stuck worker.
+            pool.collect(None)
+            for worker, queue in enumerate(pool.queues):
+                if queue:
+                    self.check(worker, 0, redo)
 
     def check(self, worker: int, waiting_since: float, redo: Callable[[int], None]) -> float:
         """Raises if `worker` is not worth waiting for. Else returns how long to wait for now."""
@@ -46,8 +53,8 @@ class Watchdog:
         pool, timeout = self._pool, self._options.timeout
         since = max(waiting_since, pool.heard_at[worker])
         if not timeout:
-            if now - since > STALL_SECONDS and self._stall_logged_for != since:
-                self._stall_logged_for = since
+            if now - since > STALL_SECONDS and self._stall_logged_for.get(worker) != since:
+                self._stall_logged_for[worker] = since
                 at = pool.whereabouts(worker)
                 reports.log.warning(reports.stalled(at, STALL_SECONDS, *pool.stack(worker)))
             return PATROL_SECONDS

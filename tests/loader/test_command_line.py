@@ -2,6 +2,7 @@ import json
 import os
 
 import pytest
+
 from support.scripts import python
 
 SCRIPT = """

@@ -1,9 +1,10 @@
 """On tests/simdev, a simulated accelerator that logs which process touches which card."""
 
-import sys
 import subprocess
+import sys
 
 import pytest
+
 from support.scripts import TESTS, environment, run
 
 PRELUDE = """

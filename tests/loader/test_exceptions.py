@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import json
 import subprocess
@@ -5,9 +6,9 @@ import sys
 import threading
 
 import pytest
-from support.data import MODES, Samples, identity, report, values
 
 from paddle_ext.io import DataLoader, LoaderError
+from support.data import MODES, Samples, identity, report, values
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -187,3 +188,13 @@ def test_timeout_in_a_thread(mode):
     with pytest.raises(LoaderError, match=r"(?s)stuck while loading sample 0.*release\.wait"):
         list(DataLoader(Samples(lambda _: release.wait()), timeout=0.2, **MODES[mode]))
     release.set()
+
+
+def test_a_frozen_exception_and_one_whose_text_changes_order():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    assert caught_from(raising(lambda: Frozen(3)), Frozen).code == 3
+    keys = set(range(0, 8000, 8)) - set(range(0, 7900, 8))
+    assert caught_from(raising(lambda: KeyError(keys)), KeyError).args == (keys,)

@@ -9,11 +9,11 @@ from multiprocessing.util import Finalize
 import numpy as np
 import pytest
 from paddle.io import get_worker_info
+
+from paddle_ext.io import DataLoader, LoaderError, WorkerCrashed, WorkerTimeout
 from support import faults
 from support.data import Samples, Stream, block, report, values
 from support.leftovers import wait_until, workers
-
-from paddle_ext.io import DataLoader, LoaderError, WorkerCrashed, WorkerTimeout
 
 LENGTH = 40
 FAULTS = {

@@ -13,22 +13,22 @@ import numpy as np
 import pytest
 import threadpoolctl
 from paddle.io import get_worker_info
-from support.data import Samples, Stream, block, identity, values
-from support.scripts import run
 
 from paddle_ext.io import DataLoader
+from support.data import Samples, Stream, block, identity, values
+from support.scripts import run
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
 
-@pytest.mark.parametrize("mode", ["rb", "r+b", "a+b", "temporary", "descriptor"])
+@pytest.mark.parametrize("mode", ["rb", "r+b", "a+b", "r+", "temporary", "descriptor"])
 def test_each_worker_has_its_own_file_offset(tmp_path, mode):
     path = tmp_path / "records"
     np.arange(4000).tofile(path)
     with (
         tempfile.TemporaryFile(buffering=0)
         if mode == "temporary"
-        else open(path, mode.replace("descriptor", "rb"), 0) as file
+        else open(path, mode.replace("descriptor", "rb")) as file
     ):
         if mode == "temporary":
             file.write(path.read_bytes())
@@ -245,3 +245,21 @@ def test_no_warning_where_a_generator_does_no_harm():
             (Stream(lambda _: rng.random()), {}),
         ]:
             assert len(list(DataLoader(dataset, num_workers=2, **options))) == 8
+
+
+def test_an_exception_leaves_no_shared_lock_held():
+    lock, locked = (
+        getattr(multiprocessing.get_context("fork"), kind)() for kind in ("Lock", "Event")
+    )
+
+    def sample(index):
+        if index == 0:
+            locked.wait()
+            raise KeyError(index)
+        with lock:
+            locked.set()
+            time.sleep(0.3)
+
+    with pytest.raises(KeyError):
+        list(DataLoader(Samples(sample, 2), num_workers=2))
+    assert lock.acquire(timeout=0)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support import faults
-from support.data import MODES, Samples, Stream, augmented, block, epochs, report, values
 
 from paddle_ext.io import DataLoader, DistributedBatchSampler, WorkerCrashed
+from support import faults
+from support.data import MODES, Samples, Stream, augmented, block, epochs, report, values
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -101,3 +101,17 @@ def test_ranks_keep_equal_batch_counts():
         [[3], [4, 5], [8, 9]],
         [[3], [6, 7], [10, 11]],
     ]
+
+
+def test_skips_of_a_failed_batch_stay_out_of_later_ones():
+    dataset = Samples(lambda index: 1 / 0 if index == 1 else np.zeros(index))
+    loader = DataLoader(
+        dataset,
+        batch_sampler=[[0], [1, 2, 3]],
+        num_workers=1,
+        persistent_workers=True,
+        max_skipped=1,
+    )
+    next(iter(loader))
+    loader.batch_sampler = [[4]]
+    assert len(list(loader)) == 1 and loader.skipped == []

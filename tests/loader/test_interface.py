@@ -6,11 +6,11 @@ import threading
 import paddle
 import pytest
 from paddle.io.dataloader.dataloader_iter import _DataLoaderIterBase
+
+from paddle_ext.io import DataLoader, LoaderError
 from support.data import MODES, Samples, Stream, block, identity, values
 from support.leftovers import workers
 from support.scripts import python
-
-from paddle_ext.io import DataLoader, LoaderError
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 

@@ -5,6 +5,7 @@ import sys
 
 import paddle
 import pytest
+
 from support.scripts import PRELUDE, python, run
 
 REGRESSION = """

@@ -7,10 +7,10 @@ import numpy as np
 import paddle
 import pytest
 from paddle.io import IterableDataset, get_worker_info
-from support.data import Samples, Stream, augmented, epochs, identity, plain, values
-from support.scripts import TESTS
 
 from paddle_ext.io import DataLoader, DistributedBatchSampler
+from support.data import Samples, Stream, augmented, epochs, identity, plain, values
+from support.scripts import TESTS
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -134,6 +134,52 @@ def test_resuming_a_stream_anywhere(make, workers, persistent):
         resumed = loader()
         resumed.set_state_dict(state)
         assert epochs(resumed, len(rest)) == rest
+
+
+class CountsEpochs(IterableDataset):
+    """Starts from the top, unless it has just been given a state."""
+
+    epoch, done, start = 0, 0, 0
+
+    def __iter__(self):
+        self.done, self.start = self.start, 0
+        while self.done < 5:
+            self.done += 1
+            yield 10 * self.epoch + self.done
+        self.epoch += 1
+
+    def state_dict(self):
+        return [self.epoch, self.done]
+
+    def set_state_dict(self, state):
+        self.epoch, self.start = state
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_streams_state_carries_over_the_end_of_an_epoch(workers, batch_size):
+    def loader():
+        return DataLoader(
+            CountsEpochs(), batch_size=batch_size, num_workers=workers, persistent_workers=True
+        )
+
+    for state, rest in states_and_batches(loader(), 3):
+        resumed = loader()
+        resumed.set_state_dict(state)
+        assert epochs(resumed, len(rest)) == rest
+
+
+def test_a_replay_that_gives_other_samples_is_never_silent(caplog):
+    def resume(sample):
+        first, second = (DataLoader(Stream(sample)) for _ in range(2))
+        next(iter(first))
+        second.set_state_dict(first.state_dict())
+        return values(second)
+
+    with pytest.raises(ValueError, match="other samples when it was replayed"):
+        resume(lambda _: np.random.rand())
+    assert resume(augmented) == list(range(1, 8))
+    assert "Some fields had other values" in caplog.text
 
 
 def test_a_stream_with_its_own_state_is_not_replayed():

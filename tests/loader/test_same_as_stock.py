@@ -10,6 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from paddle import io as stock
+
+import paddle_ext.io as ours
 from support.data import (
     Samples,
     Stream,
@@ -20,8 +22,6 @@ from support.data import (
     seed_everything,
     values,
 )
-
-import paddle_ext.io as ours
 
 Pair = collections.namedtuple("Pair", "left right")
 DTYPES = [

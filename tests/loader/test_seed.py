@@ -1,14 +1,21 @@
 import functools
 import random
+import threading
 import time
 
 import numpy as np
 import paddle
 import pytest
+
+from paddle_ext.io import (
+    BatchSampler,
+    DataLoader,
+    DistributedBatchSampler,
+    SubsetRandomSampler,
+    WorkerTimeout,
+)
 from support.data import Samples, Stream, augmented, epochs, plain, seed_everything, values
 from support.leftovers import wait_until
-
-from paddle_ext.io import BatchSampler, DataLoader, DistributedBatchSampler, SubsetRandomSampler
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 MODULE_RNG = np.random.default_rng()
@@ -166,3 +173,25 @@ def test_out_of_order_delivers_what_is_ready(tmp_path, kind, method):
         if len(seen) == 20:
             (tmp_path / "go").touch()
     assert seen.index(0) >= 20 and sorted(seen) == list(range(60))
+
+
+@pytest.mark.parametrize("method", ["fork", "thread"])
+def test_out_of_order_times_out_while_other_workers_deliver(method):
+    release = threading.Event()
+    endless = Stream(lambda index: release.wait() if index == 0 else index, 10**12)
+    with pytest.raises(WorkerTimeout, match=r"worker\(0\)"):
+        for _ in DataLoader(
+            endless, num_workers=2, in_order=False, timeout=0.5, start_method=method
+        ):
+            pass
+    release.set()
+
+
+def test_set_epoch_after_iter_comes_too_late_on_any_workers():
+    def load(workers):
+        sampler = DistributedBatchSampler(range(9), 2, shuffle=True)
+        iterator = iter(DataLoader(range(9), batch_sampler=sampler, num_workers=workers, seed=0))
+        sampler.set_epoch(5)
+        return values(iterator)
+
+    assert load(0) == load(2)

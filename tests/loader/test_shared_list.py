@@ -5,10 +5,10 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from support.data import Samples, values
-from support.scripts import run
 
 from paddle_ext.io import DataLoader, SharedList
+from support.data import Samples, values
+from support.scripts import run
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 RECORDS = ["字", b"", None, {"boxes": [1.5]}, (), 10**30]

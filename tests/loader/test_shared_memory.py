@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import paddle
 import pytest
+
+from paddle_ext.io import DataLoader
 from support.data import Samples, block, values
 from support.leftovers import descriptors, mappings, wait_until
 from support.scripts import run, small_shm
-
-from paddle_ext.io import DataLoader
 
 MB = 1 << 20
 pytestmark = pytest.mark.usefixtures("no_leftovers")
@@ -186,3 +186,23 @@ def test_a_refused_reservation(limit):
     """
     errors = run(IMAGES + source, expect=1).stderr
     assert "SharedMemoryExhausted" in errors and "ulimit -f" in errors
+
+
+def test_broken_off_epochs_of_starving_persistent_workers():
+    source = """
+    options = dict(num_workers=3, persistent_workers=True, seed=0, timeout=30)
+    loader = DataLoader(dataset, batch_size=4, shared_memory_dir="/dev/shm", **options)
+    for count in range(8):
+        assert [values([batch])[0] for _, batch in zip(range(count), loader)] == [*range(0, 4 * count, 4)]
+    """
+    run(IMAGES + source, prefix=small_shm("9m"))
+
+
+def test_an_idle_loader_gives_its_warm_memory_to_another():
+    source = """
+    options = dict(num_workers=2, persistent_workers=True, shared_memory_dir="/dev/shm")
+    train, validate = (DataLoader(dataset, batch_size=size, **options) for size in (4, 8))
+    for loader in (train, validate, train, validate):
+        assert values(loader) == [*range(96)]
+    """
+    run(IMAGES + source, prefix=small_shm("20m"))

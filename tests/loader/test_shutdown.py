@@ -6,12 +6,12 @@ import time
 
 import psutil
 import pytest
+
+from paddle_ext.io import DataLoader
 from support import faults
 from support.data import MODES, Samples, block
 from support.leftovers import Resources, is_running, wait_until
 from support.scripts import program, run, started
-
-from paddle_ext.io import DataLoader
 
 STUCK = """
     from support import faults

@@ -6,10 +6,10 @@ import numpy as np
 import paddle
 import pytest
 from paddle.io import IterableDataset, get_worker_info
-from support.data import Samples, Stream, augmented, epochs, identity, seed_everything, values
-from support.scripts import python
 
 from paddle_ext.io import DataLoader, LoaderError
+from support.data import Samples, Stream, augmented, epochs, identity, seed_everything, values
+from support.scripts import python
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 SHIPPING = ["forkserver", "spawn"]

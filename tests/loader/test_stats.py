@@ -3,9 +3,9 @@ import time
 
 import numpy as np
 import pytest
-from support.data import MODES, Samples, Stream, block
 
 from paddle_ext.io import DataLoader
+from support.data import MODES, Samples, Stream, block
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -7,9 +7,9 @@ import types
 import numpy as np
 import paddle
 import pytest
-from support.data import MODES, Samples, Stream, block, identity, plain, report, values
 
 from paddle_ext.io import DataLoader, LoaderError
+from support.data import MODES, Samples, Stream, block, identity, plain, report, values
 
 
 @pytest.fixture(params=MODES)
@@ -241,3 +241,31 @@ def test_persistent_workers_start_cleanly_after_a_break(kind, method):
 
 def test_two_places_drop_nothing_in_dynamic_mode(load):
     assert values(load(identity, 10, places=[paddle.CPUPlace()] * 2)) == list(range(10))
+
+
+def test_a_misspelt_key_in_the_last_sample_harms_no_other_batch(load):
+    def sample(index):
+        return {"image": np.full(1 << 20, index), "lable" if index == 3 else "label": 0}
+
+    with pytest.raises(ValueError, match="sample 2 has this key, but sample 3 lacks it"):
+        load(sample)
+
+
+@pytest.mark.parametrize("length", [4, 5])
+def test_an_iterator_that_rewinds_is_read_once(length):
+    class Rewinding(paddle.io.IterableDataset):
+        count = 0
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.count = (self.count + 1) % (length + 1)
+            if not self.count:
+                raise StopIteration
+            return self.count
+
+    for workers in (0, 1):
+        assert values(DataLoader(Rewinding(), batch_size=2, num_workers=workers)) == [
+            *range(1, length + 1)
+        ]

@@ -1,0 +1,71 @@
+# Each target first sets up its own virtual environment. Override PYTHON, PADDLE and VENV to test
+# another combination: make test PYTHON=python3.10 PADDLE=paddlepaddle==3.0.0 VENV=.venv-3.10
+PYTHON ?= python3
+PADDLE ?= paddlepaddle
+VENV ?= .venv
+BENCH_VENV = .venv-bench
+ECOSYSTEM_VENV = .venv-ecosystem
+
+CORE = $(wildcard csrc/*.* csrc/bindings/*.*) setup.py pyproject.toml
+NATIVE = $(wildcard csrc/*.cc) tests/native/stress.cc
+SANITIZERS = thread address,undefined
+
+# $(call install,directory,extra): builds the core, with warnings as errors
+define install
+test -d $(1) || $(PYTHON) -m venv $(1)
+FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' --editable '.[$(2)]'
+endef
+
+.PHONY: demo test lint golden soak sanitize packaging ecosystem bench
+
+$(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
+	$(call install,$(VENV),$*)
+	touch $@
+
+$(BENCH_VENV)/.ready: $(CORE)
+	$(call install,$(BENCH_VENV),bench)
+	touch $@
+
+$(ECOSYSTEM_VENV)/.ready: $(CORE) $(wildcard tests/ecosystem/*.txt)
+	$(call install,$(ECOSYSTEM_VENV),test)
+	$(ECOSYSTEM_VENV)/bin/python -m pip install --quiet --no-warn-conflicts -r tests/ecosystem/requirements.txt
+	$(ECOSYSTEM_VENV)/bin/python -m pip install --quiet --no-deps -r tests/ecosystem/suites.txt
+	touch $@
+
+demo: $(VENV)/.demo
+	$(VENV)/bin/python -W 'ignore:No ccache' examples/train_digits.py
+
+lint: $(VENV)/.test
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+test: lint
+	$(VENV)/bin/pytest -q -n 3
+
+golden: $(VENV)/.test
+	$(VENV)/bin/pytest -q tests/errors --update-golden
+
+soak: $(VENV)/.test
+	$(VENV)/bin/python tests/soak.py --epochs 2000 --workers 2
+	$(VENV)/bin/python tests/soak.py --epochs 2000 --workers 16 --seed 1
+
+# Older sanitizer runtimes cannot cope with newer kernels' address randomisation, hence setarch.
+sanitize:
+	mkdir -p build
+	set -e; for sanitizer in $(SANITIZERS); do \
+	  $(CXX) -std=c++17 -O1 -g -Wall -Wextra -Werror -pthread -fsanitize=$$sanitizer \
+	    -fno-sanitize-recover=all $(NATIVE) -o build/stress; \
+	  TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize build/stress; \
+	done
+
+packaging:
+	PYTHON='$(PYTHON)' PADDLE='$(PADDLE)' bash tests/packaging.sh
+
+ecosystem: $(ECOSYSTEM_VENV)/.ready
+	$(ECOSYSTEM_VENV)/bin/pytest -q -n 2 tests/ecosystem/test_suites.py
+
+bench: $(BENCH_VENV)/.ready
+	mkdir -p build
+	$(BENCH_VENV)/bin/pytest -q benchmarks --timeout 900 --benchmark-quiet --benchmark-json build/bench.json
+	$(BENCH_VENV)/bin/python benchmarks/report.py build/bench.json
