@@ -107,7 +107,7 @@ def _parts(batch):
 
 
 def _epoch(loader, dataset, workload, step_seconds=0):
-    started, first, labels = time.perf_counter(), None, []
+    started, cpu_before, first, labels = time.perf_counter(), time.process_time(), None, []
     for number, batch in enumerate(loader):
         first = first or time.perf_counter() - started
         label = batch["label"] if isinstance(batch, dict) else batch[1]
@@ -115,9 +115,14 @@ def _epoch(loader, dataset, workload, step_seconds=0):
         if step_seconds:
             _check(batch, dataset, workload)
             time.sleep(step_seconds if number % 256 < 16 else 0)
+    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_before
     seen = np.bincount(np.concatenate(labels), minlength=workload.length)
     assert len(seen) == workload.length and (seen == 1).all(), "samples were lost or repeated"
-    return {"first_batch_seconds": first, "seconds": time.perf_counter() - started}
+    return {
+        "first_batch_seconds": first,
+        "seconds": seconds,
+        "consumer_seconds": cpu_seconds / len(labels),
+    }
 
 
 def _cpu_seconds():

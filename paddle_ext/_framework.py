@@ -1,7 +1,7 @@
 """Paddle, as the engine's workers need it."""
 
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 import paddle
 
@@ -24,6 +24,7 @@ class PaddleFramework:
 
     to_array = staticmethod(_tensors.to_array)
     stack = staticmethod(_tensors.stack)
+    reducers: ClassVar[dict[type, Any]] = {paddle.Tensor: _tensors.reduce}
     seed = staticmethod(_paddle.seed_cpu)
 
     def __init__(self) -> None:

@@ -57,7 +57,11 @@ def type_name(dtype: Any) -> str:
 
 def copy_to(tensor: Any, place: Any) -> Any:
     """Returns when the copy is complete. For a Tensor, it releases the GIL meanwhile."""
-    return tensor._copy(place) if isinstance(tensor, DenseTensor) else tensor._copy_to(place, True)
+    if not isinstance(tensor, DenseTensor):
+        return tensor._copy_to(place, True)
+    generic = core.Place()
+    generic.set_place(place)
+    return tensor._copy(generic)
 
 
 def thread_adopter() -> Callable[[], None]:

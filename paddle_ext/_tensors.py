@@ -19,6 +19,8 @@ _DLPACK_CODES = {BFLOAT16: 4} | {
     for letters, code in [("bhil", 0), ("BIL", 1), ("efd", 2), ("FD", 5), ("?", 6)]
     for letter in letters
 }
+if not hasattr(paddle, "uint64"):  # older releases have no such tensors
+    del _DLPACK_CODES[np.dtype("uint32")], _DLPACK_CODES[np.dtype("uint64")]
 _OPAQUE = {"bfloat16": BFLOAT16} | {name: dtype for dtype, name in _FLOAT8.items()}
 
 
@@ -42,6 +44,11 @@ def to_array(value: object) -> Array | None:
     if tensor.is_contiguous():
         return array
     return as_strided(array, strides=[step * dtype.itemsize for step in tensor.strides])
+
+
+def reduce(tensor: Any) -> tuple[Any, ...]:
+    """For a dataset's Tensors, which arrive on a worker's CPU. Paddle 3.0 cannot pickle them."""
+    return paddle.to_tensor, (tensor.numpy(),)
 
 
 def stack(values: list[Any]) -> Any:

@@ -7,7 +7,6 @@ finish, so the caller's use of the global generators interleaves with it the sam
 import dataclasses
 import itertools
 import os
-import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from time import monotonic
@@ -94,6 +93,7 @@ class Epoch:
             raise reports.inherited()
         pool = self._pool
         with pool.lock:
+            lifetime.leave_if_exiting()
             if self._ended:
                 kind, self._cut_short_by = self._cut_short_by, None
                 raise StopIteration if kind is None else reports.cut_short(kind)
@@ -103,8 +103,6 @@ class Epoch:
                 batch = self._next()
             except BaseException as error:
                 self.abort(error)
-                if lifetime.exiting and threading.current_thread().daemon:
-                    raise SystemExit from None  # its workers were stopped under it
                 raise
             if batch is None:
                 self._finish()
@@ -234,6 +232,7 @@ class Epoch:
 
     def _wait_once(self, worker: int, reading: int | None, since: float) -> None:
         pool, watchdog = self._pool, self._watchdog
+        lifetime.leave_if_exiting()
         if pool.starving:
             worker = pool.relieve(worker, _batches(self._schedule.tasks))
         seconds = watchdog.check(worker, since, self._redo)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
 
@@ -24,6 +24,8 @@ class Identity:
 
 class Framework(Protocol):
     """What the engine needs of a tensor library. It must pickle."""
+
+    reducers: ClassVar[dict[type, Any]]  # for pickling its types as part of a job
 
     def to_array(self, value: object) -> NDArray[Any] | None:
         """A tensor's values, which may alias it; None for anything else."""

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import threading
 import weakref
 from collections.abc import Callable
 
@@ -21,6 +22,12 @@ def on_release(owner: object, cleanup: Callable[[], None]) -> None:
     key = object()
     callback = functools.partial(_core.uninterrupted, functools.partial(_run, key))
     _cleanups[key] = weakref.ref(owner, callback), cleanup
+
+
+def leave_if_exiting() -> None:
+    """Ends a daemon thread quietly, before its workers are stopped under it."""
+    if exiting and threading.current_thread().daemon:
+        raise SystemExit
 
 
 def _run(key: object) -> None:

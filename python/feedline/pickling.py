@@ -20,7 +20,7 @@ from typing import Any
 import cloudpickle
 
 from . import holdings, reports
-from .job import Job
+from .job import Framework, Job
 
 _MOST_PATH_STEPS = 50
 
@@ -128,11 +128,17 @@ class Shipment:
 
 
 class _JobPickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, shipment: Shipment, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self,
+        file: io.BytesIO,
+        shipment: Shipment,
+        cleanup: contextlib.ExitStack,
+        framework: Framework,
+    ) -> None:
         super().__init__(file)
         self._cleanup = cleanup
         self._shipment = shipment
-        self._reducers = {
+        self._reducers = framework.reducers | {
             kind: reducer
             for kind, reducer in reduction.ForkingPickler(io.BytesIO()).dispatch_table.items()
             if getattr(reducer, "__module__", "").startswith("multiprocessing")
@@ -174,12 +180,12 @@ def _spawning(shipment: Shipment) -> Iterator[None]:
         context.set_spawning_popen(None)
 
 
-def _pickle(*values: object) -> Shipment:
+def _pickle(framework: Framework, value: object) -> Shipment:
     shipment, buffer = Shipment(), io.BytesIO()
     with _spawning(shipment), contextlib.ExitStack() as cleanup:
-        pickler = _JobPickler(buffer, shipment, cleanup)
-        for value in values:
-            pickler.dump(value)
+        pickler = _JobPickler(buffer, shipment, cleanup, framework)
+        pickler.dump(framework)
+        pickler.dump(value)
         pickler.dump(dict(shipment.classes))
     shipment.data = buffer.getvalue()
     return shipment
@@ -190,7 +196,9 @@ def ship(job: Job) -> Shipment:
         return _pickle(job.framework, job)
     except Exception as error:
         roots = [*job.user_code.items(), ("worker_init_fn", job.worker_init_fn)]
-        raise reports.not_shippable(_culprit(roots), job.options.start_method, error) from None
+        raise reports.not_shippable(
+            _culprit(job.framework, roots), job.options.start_method, error
+        ) from None
 
 
 def receive(data: bytes, fds: list[int]) -> Job:
@@ -202,29 +210,28 @@ def receive(data: bytes, fds: list[int]) -> Job:
     return job
 
 
-def _fails(value: object) -> bool:
-    try:
-        _pickle(value)
-    except Exception:
-        return True
-    return False
-
-
-def _culprit(roots: list[holdings.Part]) -> str:
+def _culprit(framework: Framework, roots: list[holdings.Part]) -> str:
     """Follows whatever fails to pickle inwards, backing out of cycles."""
     seen: dict[int, object] = {}
+
+    def fails(value: object) -> bool:
+        try:
+            _pickle(framework, value)
+        except Exception:
+            return True
+        return False
 
     def search(parts: Iterator[holdings.Part], steps: int) -> str | None:
         for step, value in parts:
             if id(value) in seen:
                 continue
             seen[id(value)] = value
-            if not _fails(value):
+            if not fails(value):
                 continue
             inner = [*holdings.parts(value, whole=True), *holdings.code_parts(value, (object,))]
             if steps < _MOST_PATH_STEPS and (rest := search(iter(inner), steps + 1)) is not None:
                 return step + rest
-            if not any(id(part) in seen and _fails(part) for _, part in inner):
+            if not any(id(part) in seen and fails(part) for _, part in inner):
                 return step
         return None
 

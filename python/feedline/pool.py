@@ -3,9 +3,9 @@
 import abc
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from . import _core
+from . import _core, lifetime
 from .errors import LoaderError
 from .fields import FlatBatch
 from .job import Job
@@ -28,9 +28,24 @@ class Pool(abc.ABC):
         self.next_worker = 0  # persistent workers go on taking turns across epochs
         self.epochs = 0  # how many have used it; only the newest may
         self.lock = threading.Lock()
-        self.stopped = False
         self.starving = False
         self.shared_generators: list[str] = []
+
+    def stop_on_release(self, stop: Callable[[float], None]) -> None:
+        """`stop` must not refer to the pool."""
+        lock = self.lock
+
+        def cleanup() -> None:
+            locked = lock.acquire(timeout=GRACE_SECONDS)  # at exit a daemon thread may be loading
+            stop(GRACE_SECONDS)
+            if locked:
+                lock.release()
+
+        lifetime.on_release(self, cleanup)
+
+    @property
+    @abc.abstractmethod
+    def stopped(self) -> bool: ...
 
     @abc.abstractmethod
     def submit(self, task: Task, order: Order) -> None: ...

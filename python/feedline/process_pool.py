@@ -17,7 +17,7 @@ from time import monotonic, sleep
 
 import cloudpickle
 
-from . import _core, child, lifetime, messages, postmortem, reports, stacks
+from . import _core, child, messages, postmortem, reports, stacks
 from .arena import Arena
 from .errors import LoaderError
 from .fields import PRIVATE_MEMORY, FlatBatch
@@ -25,7 +25,7 @@ from .job import Identity, Job
 from .launch import Launcher, Start
 from .messages import Alive, Failed, GeneratorsShared, Order, Retry, Starved, Trim, Trimmed
 from .phase import Location, Phase
-from .pool import GRACE_SECONDS, Pool
+from .pool import Pool
 from .process_worker import ProcessWorker
 from .schedule import Task
 
@@ -57,7 +57,7 @@ class ProcessPool(Pool):
         self._channels: list[_core.Channel] = []
         self._dismissed = False
         self._relief_step, self._relieved = 0, -1
-        lifetime.on_release(self, functools.partial(_stop, self._workers, GRACE_SECONDS))
+        self.stop_on_release(functools.partial(_stop, self._workers))
         try:
             with launcher.starting(job) as start:
                 for number in range(len(self.queues)):
@@ -81,6 +81,10 @@ class ProcessPool(Pool):
             raise self._exhausted(at, Starved(_core.CHANNEL_BYTES, error.errno)) from None
         self._workers.insert(identity.id, worker)
         self._channels = [worker.channel for worker in self._workers]
+
+    @property
+    def stopped(self) -> bool:
+        return not self._workers
 
     def submit(self, task: Task, order: Order) -> None:
         try:
@@ -209,7 +213,6 @@ class ProcessPool(Pool):
                 channel.close()
 
     def stop(self, grace_seconds: float) -> None:
-        self.stopped = True
         self._channels = []
         _core.uninterrupted(functools.partial(_stop, self._workers, grace_seconds))
         for tasks in self.queues:

@@ -117,9 +117,7 @@ def stop_iteration() -> LoaderError:
 
 
 def not_rebuilt(kind: str, text: str, whole_text: str) -> LoaderError:
-    return LoaderError(
-        f"{kind}: {text}\nIt could not be rebuilt outside its worker.\n{whole_text}"
-    )
+    return LoaderError(f"{kind}: {text}\nIt could not be rebuilt outside its worker.\n{whole_text}")
 
 
 # Batches

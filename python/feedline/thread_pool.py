@@ -16,7 +16,7 @@ from .errors import LoaderError
 from .job import Identity, Job
 from .messages import Alive, Loaded, Order
 from .phase import Phase
-from .pool import GRACE_SECONDS, HASTY_GRACE_SECONDS, Pool
+from .pool import HASTY_GRACE_SECONDS, Pool
 from .producer import Producer, exit_code
 from .schedule import Task
 
@@ -121,10 +121,14 @@ class ThreadPool(Pool):
             for number in range(len(self.queues))
         ]
         self._running = list(self._workers)
-        lifetime.on_release(self, functools.partial(_stop, self._running, GRACE_SECONDS))
+        self.stop_on_release(functools.partial(_stop, self._running))
         for worker in self._workers:
             worker.start()
             worker.entered.wait()  # it reads global settings that the caller may change next
+
+    @property
+    def stopped(self) -> bool:
+        return not self._running
 
     def submit(self, task: Task, order: Order) -> None:
         self.queues[task.worker].append(task)
@@ -168,7 +172,6 @@ class ThreadPool(Pool):
             worker.orders.put(None)
 
     def stop(self, grace_seconds: float) -> None:
-        self.stopped = True
         _core.uninterrupted(functools.partial(_stop, self._running, grace_seconds))
         self.collect(None)
         for tasks in self.queues:

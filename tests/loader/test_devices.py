@@ -44,7 +44,7 @@ def on_simdev(plugin, tmp_path):
 def test_batches_land_on_their_card_and_touch_no_other(on_simdev, device, places):
     on_simdev(f"""
     paddle.set_device({device!r})
-    dataset = Samples(lambda index: (block(index), str(index), np.uint32(index), np.zeros(0)))
+    dataset = Samples(lambda index: (block(index), str(index), np.int8(index), np.zeros(0)))
     for options in [{{}}, {{"seed": 1}}, {{"num_workers": 2}}, {{"num_workers": 2, "use_buffer_reader": False}}]:
         batches = list(DataLoader(dataset, places={places!r}, **options))
         assert values(batches) == [batch[2].item() for batch in batches] == list(range(8))

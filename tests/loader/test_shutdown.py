@@ -130,4 +130,4 @@ def test_what_workers_print_is_flushed():
         from support.data import Samples
         list(DataLoader(Samples(print, 4), num_workers=2))
     """)
-    assert sorted(result.stdout.split()) == ["0", "1", "2", "3"]
+    assert sorted(result.stdout.replace("\n", "")) == ["0", "1", "2", "3"]

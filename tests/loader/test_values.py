@@ -53,9 +53,10 @@ def test_other_objects_pass_through_with_their_identity(load):
 @pytest.mark.parametrize("collate_fn", [None, lambda rows: np.array(rows, rows[0].dtype)])
 def test_numeric_types(load, dtype, shape, collate_fn):
     (batch,) = load(lambda index: np.full(shape, index, dtype)[()], 2, collate_fn=collate_fn)
-    assert batch.numpy().dtype == np.dtype(dtype).newbyteorder("=")
+    assert paddle.is_tensor(batch) == (np.dtype(dtype).kind != "u" or hasattr(paddle, "uint64"))
+    assert np.asarray(batch).dtype == np.dtype(dtype).newbyteorder("=")
     assert tuple(batch.shape) == (2, *shape)
-    np.testing.assert_array_equal(batch.numpy(), [np.zeros(shape), np.ones(shape)])
+    np.testing.assert_array_equal(np.asarray(batch), [np.zeros(shape), np.ones(shape)])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_numeric_types(load, dtype, shape, collate_fn):
         lambda index: np.array(["a" * (index + 1), "字"]),
         lambda index: np.array([b"x"] * 5000),
         lambda index: np.array([{"n": index}, None]),
-        lambda index: np.datetime64("2020-01-01") + index,
+        lambda index: np.datetime64(f"2020-01-0{index + 1}"),
         lambda index: np.timedelta64(1, "sh"[index]),
         lambda index: np.array([(index, 0.5)], [("a", ">i4"), ("b", "f8")]),
         lambda index: 2**70 * index,
