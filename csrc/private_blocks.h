@@ -1,6 +1,7 @@
 // Aligned memory of this process alone, for batches that do not go through the arena.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <vector>
@@ -19,13 +20,17 @@ class PrivateBlocks {
   static void share(void* data);  // it then takes one more free()
   static size_t size_of(void* data);
 
+  // Work for a thread that would only wait: padded batches start from zeros each time.
+  void zero_a_spare();
+
   void stop_keeping();
 
  private:
-  void* reuse(size_t size);
+  template <class Wanted>
+  void* take_spare(Wanted wanted);
 
   std::mutex mutex_;  // only ever tried, so that a fork cannot leave anyone waiting for it
-  size_t most_spare_;
+  std::atomic<size_t> most_spare_;
   std::vector<void*> spare_;  // oldest first
 };
 

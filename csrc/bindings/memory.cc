@@ -119,18 +119,22 @@ void attach(py::handle view, std::shared_ptr<void> keeper) {
 
 std::shared_ptr<void> keep_alive(py::handle array) {
   PyObject* owner = array.ptr();
-  while (PyArray_Check(owner) && PyArray_BASE(as_array(owner))) owner = PyArray_BASE(as_array(owner));
+  while (PyArray_Check(owner) && PyArray_BASE(as_array(owner)))
+    owner = PyArray_BASE(as_array(owner));
   if (PyCapsule_IsValid(owner, kKeeperName)) {
     return *static_cast<Keeper*>(PyCapsule_GetPointer(owner, kKeeperName));
   }
   PyObject* capsule = PyArray_Check(owner) ? PyArray_HANDLER(as_array(owner)) : nullptr;
-  auto* handler = static_cast<PyDataMem_Handler*>(capsule ? PyCapsule_GetPointer(capsule, "mem_handler") : nullptr);
+  auto* handler = static_cast<PyDataMem_Handler*>(
+      capsule ? PyCapsule_GetPointer(capsule, "mem_handler") : nullptr);
   if (!handler || handler->allocator.free != on_free || sources_of(handler->allocator.ctx).writer) {
     throw py::value_error("the array is not from a batch");
   }
   void* data = PyArray_DATA(as_array(owner));
   PrivateBlocks::share(data);
-  return {data, [sources = static_cast<Handler*>(handler)->sources](void* block) { sources->blocks.free(block); }};
+  return {data, [sources = static_cast<Handler*>(handler)->sources](void* block) {
+            sources->blocks.free(block);
+          }};
 }
 
 void copy_values(char* to, PyArray_Descr* dtype, py::handle from, size_t whole_bytes) {
@@ -184,6 +188,9 @@ void bind_memory(py::module_& module) {
   py::class_<Memory>(module, "Memory")
       .def(py::init<std::shared_ptr<LaneWriter>, size_t>(), py::arg("writer") = py::none(),
            py::arg("spare_blocks") = 0)
+      .def("zero_a_spare",
+           [](Memory& memory) { without_gil([&] { memory.blocks().zero_a_spare(); }); })
+      .def("stop_keeping", [](Memory& memory) { memory.blocks().stop_keeping(); })
       .def("activate", &Memory::activate)
       .def_static("restore", &Memory::restore);
 

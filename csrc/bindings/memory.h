@@ -23,8 +23,8 @@ class Memory {
   Memory(std::shared_ptr<LaneWriter> writer, size_t spare_blocks);
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
-  ~Memory() { sources_->blocks.stop_keeping(); }
 
+  PrivateBlocks& blocks() const { return sources_->blocks; }
   LaneWriter* writer() const { return sources_->writer.get(); }
 
   // Until the result is passed to restore(), this thread's new arrays are built here.

@@ -34,6 +34,7 @@ class _Worker(threading.Thread):
         super().__init__(name=f"DataLoader worker {identity.id}", daemon=True)
         self.status = _core.Status()
         self.orders: queue.SimpleQueue[tuple[Task, Order] | None] = queue.SimpleQueue()
+        self.memory = _core.Memory(spare_blocks=_SPARE_BLOCKS)
         self.entered = threading.Event()
         self.exit_request: SystemExit | None = None
         self._job, self._identity, self._answers, self._draw = job, identity, answers, draw
@@ -49,22 +50,22 @@ class _Worker(threading.Thread):
         self._answers.put((self._identity.id, message))
 
     def serve(self) -> None:
-        job, status, memory = self._job, self.status, _core.Memory(spare_blocks=_SPARE_BLOCKS)
+        job, status = self._job, self.status
         try:
             job.framework.enter_thread(
                 self._identity if job.options.num_workers else None, job.dataset
             )
         finally:
             self.entered.set()
-        producer = Producer(job, self._identity, status, memory, lambda: self._answer(Alive()))
+        producer = Producer(job, self._identity, status, self.memory, lambda: self._answer(Alive()))
         producer.start()
         while (work := self.orders.get()) and not status.cancelled:
-            self._answer(self._load(producer, memory, *work))
+            self._answer(self._load(producer, *work))
             del work  # its task will hold the batch
             status.phase = Phase.IDLE
             producer.idle_since = monotonic()
 
-    def _load(self, producer: Producer, memory: _core.Memory, task: Task, order: Order) -> object:
+    def _load(self, producer: Producer, task: Task, order: Order) -> object:
         if self._draw and task.indices is None:
             self.status.phase = Phase.SAMPLE
             drawn = self._draw()
@@ -76,7 +77,7 @@ class _Worker(threading.Thread):
         if type(outcome) is Loaded and outcome.batch is not None:
             self.status.phase = Phase.WRITE
             try:
-                _core.adopt(outcome.batch.arrays, memory)
+                _core.adopt(outcome.batch.arrays, self.memory)
             except MemoryError as error:
                 return producer.failure(error)
         return outcome
@@ -103,6 +104,7 @@ def _stop(workers: list[_Worker], grace_seconds: float) -> None:
     started = monotonic()
     while workers:
         worker = workers.pop()
+        worker.memory.stop_keeping()
         while worker.is_alive() and worker is not threading.current_thread():
             hasty = lifetime.exiting or _core.interrupt_pending()
             if monotonic() - started > (HASTY_GRACE_SECONDS if hasty else grace_seconds):
@@ -144,6 +146,8 @@ class ThreadPool(Pool):
             self.queues[worker].popleft().outcome = message
 
     def wait(self, worker: int | None, seconds: float) -> bool:
+        if worker is not None and self.job.collate_fn:
+            self._workers[worker].memory.zero_a_spare()
         try:
             answer = self._answers.get(timeout=seconds)
         except queue.Empty:

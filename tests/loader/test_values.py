@@ -270,3 +270,15 @@ def test_an_iterator_that_rewinds_is_read_once(length):
         assert values(DataLoader(Rewinding(), batch_size=2, num_workers=workers)) == [
             *range(1, length + 1)
         ]
+
+
+def test_zeros_in_collate_are_zeros_whatever_the_memory_held():
+    def pad(rows):
+        padded = np.zeros(1 << 19, np.int32)
+        padded[rows[0] :: 97] = 1
+        return padded
+
+    expected = [pad([index]).sum() for index in range(40)]
+    for options in MODES.values():
+        loader = DataLoader(range(40), collate_fn=pad, **options)
+        assert [batch.sum().item() for batch in loader] == expected

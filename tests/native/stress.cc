@@ -1,5 +1,6 @@
 // Stresses the queue and the arena under the sanitizers. The peers are threads, so that
-// ThreadSanitizer sees both; it follows addresses, so they also share one mapping where that matters.
+// ThreadSanitizer sees both; it follows addresses, so they also share one mapping where that
+// matters.
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -18,7 +19,8 @@
 using namespace feedline;
 
 #define CHECK(condition) \
-  ((condition) ? void() : (std::fprintf(stderr, "line %d: %s\n", __LINE__, #condition), std::abort()))
+  ((condition) ? void()  \
+               : (std::fprintf(stderr, "line %d: %s\n", __LINE__, #condition), std::abort()))
 
 namespace {
 
@@ -189,6 +191,7 @@ void private_blocks_are_aligned_and_zeroed() {
       CHECK(reinterpret_cast<uintptr_t>(data) % kAlignment == 0 && !data[0] && !data[size - 1]);
       std::memset(data, 1, size);
       blocks.free(data);
+      if (seed == 1) blocks.zero_a_spare();
     }
   };
   std::thread other(churn, 1);
