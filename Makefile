@@ -67,5 +67,5 @@ ecosystem: $(ECOSYSTEM_VENV)/.ready
 
 bench: $(BENCH_VENV)/.ready
 	mkdir -p build
-	$(BENCH_VENV)/bin/pytest -q benchmarks --timeout 900 --benchmark-quiet --benchmark-json build/bench.json
+	$(BENCH_VENV)/bin/pytest -q benchmarks --timeout 300 --benchmark-quiet --benchmark-json build/bench.json
 	$(BENCH_VENV)/bin/python benchmarks/report.py build/bench.json

@@ -40,6 +40,7 @@ class Results:
                 == (each["contender"] if family == OURS else each["contender"].split(",")[0])
             ),
             key=lambda each: each["rate"],
+            default={"rate": None},
         )
 
     def rate(self, *key):
@@ -98,7 +99,7 @@ class Results:
             rows.append([workload.title])
             for workers in (2, 0):
                 ours, stock = (self.rate(name, family, workers) for family in (OURS, "Paddle"))
-                rows[-1] += [f"{ours:,.0f}", f"{ours / stock:.1f}x"]
+                rows[-1] += [f"{ours:,.0f}", f"{ours / stock:.1f}x" if stock else "Paddle fails"]
         return table(["Samples/s", "2 workers", "Over Paddle", "No workers", "Over Paddle"], rows)
 
     def details(self):

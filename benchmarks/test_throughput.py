@@ -11,6 +11,9 @@ from workloads import AGAINST_PEERS, AGAINST_STOCK, WORKLOADS
 
 TIMED_SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 2, 3, 9
 
+# Stock's workers do not survive batches of Tensors.
+FAIL = {("tensor-samples", "Paddle", 2), ("tensor-dataset", "Paddle", 2)}
+
 CASES = [
     *((workload, contender, 2) for workload in AGAINST_PEERS for contender in CONTENDERS),
     *(
@@ -23,6 +26,7 @@ CASES = [
         for workload in AGAINST_STOCK
         for workers in (2, 0)
         for contender in ("paddle_ext", "Paddle")
+        if (workload, contender, workers) not in FAIL
     ),
     *(
         (workload, contender, workers)

@@ -32,6 +32,10 @@ class Digits(paddle.io.Dataset):
         return (image + noise).astype("float32"), self.labels[index]
 
 
+def make_loader(name="paddle_ext.io"):
+    return LOADERS[name](Digits(), batch_size=32, shuffle=True, num_workers=2)
+
+
 def train(name):
     """Returns each step's loss, and the seconds spent waiting for data."""
     np.random.seed(0)
@@ -45,7 +49,7 @@ def train(name):
         paddle.nn.Linear(256, 10),
     )
     optimizer = paddle.optimizer.Adam(3e-3, parameters=net.parameters())
-    loader = LOADERS[name](Digits(), batch_size=32, shuffle=True, num_workers=2)
+    loader = make_loader(name)
     losses, waited = [], 0.0
     with tqdm(total=EPOCHS * len(loader), desc=f"{name:13}", unit="step") as bar:
         for _ in range(EPOCHS):

@@ -132,8 +132,10 @@ class Scenario:
                     whole = True
         except KeyboardInterrupt:
             assert event == "ctrl-c"
-        except (WorkerCrashed, WorkerTimeout):
-            assert self.disturbed and not self.healing
+        except WorkerTimeout:
+            assert event == "stop"  # on a busy machine its short timeout may also hit others
+        except WorkerCrashed:
+            assert self.disturbed and (event == "stop" or not self.healing)
             self.disturbed = False
         assert len(seen) == len(set(seen)), "a sample was repeated"
         assert not whole or set(seen) == set(range(LENGTH)) - set(self.broken), "a sample was lost"

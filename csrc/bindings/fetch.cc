@@ -1,6 +1,7 @@
 // The per-sample loop: fetch, publish the position, time, collate.
 #include <time.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "../status.h"
@@ -13,6 +14,7 @@ namespace {
 // shows an outlier. An occasional precise batch measures the dataset's share of their time.
 constexpr double kPreciseSampleSeconds = 5e-6;
 constexpr uint64_t kBatchesPerPreciseOne = 64;
+constexpr double kTickJitter = 0.5;
 
 double seconds(timespec time) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
@@ -76,7 +78,7 @@ class Fetcher {
     py::list samples;
     count = 0;
     if (!slow.empty()) slow = py::list();
-    double started = now(CLOCK_MONOTONIC), in_dataset = 0, in_collate = 0;
+    double started = now(CLOCK_MONOTONIC), in_dataset = 0;
     clockid_t clock = precise_ ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE;
     double doubt = precise_ ? 0 : tick_seconds_, before = now(clock);
     for (npy_intp position = start; position < start + size; ++position) {
@@ -85,22 +87,22 @@ class Fetcher {
       status_->phase.store(Phase::kFetch, std::memory_order_relaxed);
       py::object sample;
       if (!next(position, sample)) break;
-      double fetched = now(clock), took = fetched - before;
-      in_dataset += took;
-      if (took - doubt > slow_seconds) slow.append(py::make_tuple(took, position));
+      double fetched = now(clock), surely_took = fetched - before - doubt;
+      if (surely_took > kTickJitter * doubt) {
+        in_dataset += surely_took;
+        if (surely_took > slow_seconds) slow.append(py::make_tuple(fetched - before, position));
+      }
       if (sample) {
         status_->phase.store(Phase::kCollate, std::memory_order_relaxed);
         collator ? collator->add(sample) : samples.append(sample);
         ++count;
       }
-      before = now(clock);
-      in_collate += before - fetched;
+      before = precise_ ? now(clock) : fetched;
     }
     double elapsed = now(CLOCK_MONOTONIC) - started;
-    if (precise_ || doubt < elapsed) {
-      dataset_share_ = in_dataset + in_collate > 0 ? in_dataset / (in_dataset + in_collate) : 1;
-    }
-    fetch_seconds = elapsed * dataset_share_;
+    if (precise_ && elapsed > 0) dataset_share_ = in_dataset / elapsed;
+    fetch_seconds =
+        in_dataset + (precise_ ? 0 : std::max(elapsed - in_dataset, 0.0) * dataset_share_);
     precise_ = elapsed > kPreciseSampleSeconds * static_cast<double>(size) ||
                ++runs_ % kBatchesPerPreciseOne == 0;
     if (count < least) return py::none();

@@ -111,10 +111,10 @@ class Producer:
         job = self._job
         self._seed(order.epoch, order.number)
         indices = self._rules.samples = list(order.indices)
-        if not indices:
-            return self._finish([[]])
         on_error = self._skip if job.options.max_skipped else None
         fetched = [self._fetcher.fetch(job.dataset, indices, on_error)]
+        if not indices:
+            return self._finish([[]])
         if self._skipped and not self._fetcher.count and job.shard is not None:
             fetched = [self._stand_in(indices[-1])]
         return self._finish(fetched) if self._fetcher.count else None

@@ -282,3 +282,8 @@ def test_zeros_in_collate_are_zeros_whatever_the_memory_held():
     for options in MODES.values():
         loader = DataLoader(range(40), collate_fn=pad, **options)
         assert [batch.sum().item() for batch in loader] == expected
+
+
+def test_a_batch_of_no_indices_is_delivered(load):
+    batches = load(identity, batch_size=1, batch_sampler=[[0, 1], [2], [], [], [3]], collate_fn=len)
+    assert batches == [2, 1, 0, 0, 1]
