@@ -22,6 +22,7 @@ from support.data import (
     seed_everything,
     values,
 )
+from support.oracle import from_stock
 
 Pair = collections.namedtuple("Pair", "left right")
 DTYPES = [
@@ -96,13 +97,17 @@ structures = st.recursive(
 
 
 def assert_same(make_arguments, count=1):
-    results = []
-    for module in (stock, ours):
+    def load(module):
         seed_everything(7)
-        batches = epochs(module.DataLoader(**make_arguments()), count)
-        results.append((batches, np.random.rand(), random.random()))
-    assert results[0][0][0], "the oracle gave nothing"
-    assert results[0] == results[1]
+        return (
+            epochs(module.DataLoader(**make_arguments()), count),
+            np.random.rand(),
+            random.random(),
+        )
+
+    expected = from_stock(lambda: load(stock))
+    assert expected[0][0], "the oracle gave nothing"
+    assert load(ours) == expected
 
 
 @settings(max_examples=120)
@@ -171,7 +176,7 @@ def test_sampler_draws_interleave_with_the_training_loop(prefetch_factor):
         )
         return [(plain(batch), np.random.rand()) for batch in loader]
 
-    assert train(ours) == train(stock)
+    assert train(ours) == from_stock(lambda: train(stock))
 
 
 @pytest.mark.parametrize("workers", [0, 3])
