@@ -36,14 +36,14 @@ class _Worker(threading.Thread):
         self.orders: queue.SimpleQueue[tuple[Task, Order] | None] = queue.SimpleQueue()
         self.memory = _core.Memory(spare_blocks=_SPARE_BLOCKS)
         self.entered = threading.Event()
-        self.exit_request: SystemExit | None = None
+        self.ended_by: BaseException | None = None
         self._job, self._identity, self._answers, self._draw = job, identity, answers, draw
 
     def run(self) -> None:
         try:
             self.serve()
-        except SystemExit as request:
-            self.exit_request = request
+        except BaseException as error:  # or its owner would wait for it for ever
+            self.ended_by = error
             self._answer(Alive())
 
     def _answer(self, message: object) -> None:
@@ -153,13 +153,17 @@ class ThreadPool(Pool):
         except queue.Empty:
             return False
         self._accept(*answer)
-        return self._workers[answer[0]].exit_request is not None
+        return self._workers[answer[0]].ended_by is not None
 
     def find_death(self) -> tuple[int, LoaderError] | None:
         for number, worker in enumerate(self._workers):
-            if request := worker.exit_request:
-                stack = stacks.render(stacks.frames_of(traceback.extract_tb(request.__traceback__)))
-                return number, reports.crashed(self.whereabouts(number), exit_code(request), stack)
+            if (error := worker.ended_by) is not None:
+                stack = stacks.render(stacks.frames_of(traceback.extract_tb(error.__traceback__)))
+                code = exit_code(error) if isinstance(error, SystemExit) else None
+                crash = reports.crashed(self.whereabouts(number), code, stack)
+                if code is None:
+                    crash.__cause__ = error
+                return number, crash
         return None
 
     def status(self, worker: int) -> _core.Status:

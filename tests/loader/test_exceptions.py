@@ -198,3 +198,13 @@ def test_a_frozen_exception_and_one_whose_text_changes_order():
     assert caught_from(raising(lambda: Frozen(3)), Frozen).code == 3
     keys = set(range(0, 8000, 8)) - set(range(0, 7900, 8))
     assert caught_from(raising(lambda: KeyError(keys)), KeyError).args == (keys,)
+
+
+@pytest.mark.parametrize("mode", ["no workers", "threads"])
+def test_a_thread_that_cannot_start_ends_the_wait(mode, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("paddle_ext._paddle.current_place", lambda: "not a place")
+        iterator = iter(DataLoader([0], places="cpu", **MODES[mode]))
+    with pytest.raises(LoaderError, match="while starting") as caught:
+        next(iterator)
+    assert caught.value.__cause__ is not None
