@@ -1,7 +1,6 @@
 """The loader's iterator: Paddle's forms of a batch, and its profiler."""
 
 import os
-import warnings
 from typing import Any
 
 import paddle
@@ -84,9 +83,7 @@ class DataLoaderIterator(_paddle.IteratorBase):
                 per_place.append(self._static_batch())
         except StopIteration:
             if per_place:
-                warnings.warn(
-                    reports.incomplete_step(len(per_place), self._batches_per_step), stacklevel=3
-                )
+                reports.log.warning(reports.incomplete_step(len(per_place), self._batches_per_step))
             raise
         return per_place[0] if self._feed_names is None and len(per_place) == 1 else per_place
 

@@ -2,11 +2,11 @@
 
 import itertools
 import numbers
-import warnings
 from typing import Any
 
 from paddle import io
 
+from feedline import reports
 from feedline.job import require_integer
 from feedline.plan import Sampling
 
@@ -41,11 +41,7 @@ def check_arguments(
         raise ValueError(f"{name} cannot be used with an IterableDataset, which has no indices")
     if batch_sampler is None:
         if batch_size is None and shuffle:
-            warnings.warn(
-                "shuffle=True has no effect with batch_size=None: as in stock Paddle, samples come"
-                " in order. To shuffle, use batch_size=1 and a collate_fn that gives samples[0].",
-                stacklevel=3,
-            )
+            reports.log.warning(reports.unshuffled())
     elif not hasattr(batch_sampler, "__iter__") and not hasattr(batch_sampler, "__getitem__"):
         raise TypeError(f"batch_sampler must be iterable, not {batch_sampler!r}")
     elif batch_size != 1 or shuffle or drop_last:

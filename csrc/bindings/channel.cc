@@ -27,7 +27,10 @@ void bind_status(py::module_& module) {
                              [](const Status& status) { return status.fault_address.load(); })
       .def_property(
           "cancelled", [](const Status& status) { return status.cancelled.load(); },
-          [](Status& status, bool cancelled) { status.cancelled = cancelled; });
+          [](Status& status, bool cancelled) { status.cancelled = cancelled; })
+      .def_property(
+          "pause_wanted", [](const Status& status) { return status.pause_wanted.load(); },
+          [](Status& status, bool wanted) { status.pause_wanted = wanted; });
 }
 
 void bind_signals(py::module_& module) {

@@ -65,10 +65,12 @@ class Fetcher {
     });
   }
 
-  npy_intp count = 0;        // samples in the last batch
-  double fetch_seconds = 0;  // spent on them, in the dataset
-  double slow_seconds = 0;   // samples that take longer are listed in `slow`
-  py::list slow;             // of (seconds, position)
+  npy_intp count = 0;                    // samples in the last batch
+  double fetch_seconds = 0;              // spent on them, in the dataset
+  double slow_seconds = 0;               // samples that take longer are listed in `slow`
+  py::list slow;                         // of (seconds, position)
+  py::object on_pause = py::none();      // called between samples while the status wants a pause
+  py::object after_sample = py::none();  // if not None, called after each sample
 
  private:
   template <class Next>
@@ -82,6 +84,10 @@ class Fetcher {
     clockid_t clock = precise_ ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE;
     double doubt = precise_ ? 0 : tick_seconds_, before = now(clock);
     for (npy_intp position = start; position < start + size; ++position) {
+      if (status_->pause_wanted.load(std::memory_order_relaxed)) {
+        call(on_pause);
+        before = now(clock);
+      }
       if (status_->cancelled.load(std::memory_order_relaxed)) return count = 0, py::none();
       status_->position.store(position, std::memory_order_relaxed);
       status_->phase.store(Phase::kFetch, std::memory_order_relaxed);
@@ -97,6 +103,7 @@ class Fetcher {
         collator ? collator->add(sample) : samples.append(sample);
         ++count;
       }
+      if (!after_sample.is_none()) call(borrow(after_sample));
       before = precise_ ? now(clock) : fetched;
     }
     double elapsed = now(CLOCK_MONOTONIC) - started;
@@ -129,6 +136,8 @@ void bind_fetch(py::module_& module) {
       .def_readonly("count", &Fetcher::count)
       .def_readonly("fetch_seconds", &Fetcher::fetch_seconds)
       .def_readwrite("slow_seconds", &Fetcher::slow_seconds)
+      .def_readwrite("on_pause", &Fetcher::on_pause)
+      .def_readwrite("after_sample", &Fetcher::after_sample)
       .def_readonly("slow", &Fetcher::slow);
 }
 

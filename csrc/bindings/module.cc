@@ -23,4 +23,5 @@ PYBIND11_MODULE(_core, module) {
   bind_fetch(module);
   bind_flatten(module);
   bind_pack(module);
+  bind_search(module);
 }

@@ -77,5 +77,6 @@ void bind_fetch(py::module_& module);
 void bind_flatten(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_pack(py::module_& module);
+void bind_search(py::module_& module);
 
 }  // namespace feedline

@@ -14,6 +14,7 @@ MAX_DEPTH: int
 class Status:
     phase: int
     cancelled: bool
+    pause_wanted: bool
     def __init__(self) -> None: ...
     @property
     def position(self) -> int: ...
@@ -74,8 +75,15 @@ class Memory:
     @staticmethod
     def restore(previous: object, /) -> None: ...
 
+class Search:
+    def __init__(self, wanted: tuple[type, ...], through_modules: bool) -> None: ...
+    def avoid(self, value: object, /) -> None: ...
+    def visit(self, roots: list[Any], /) -> tuple[list[Any], list[Any]]: ...
+
 class Fetcher:
     slow_seconds: float
+    on_pause: Callable[[], None] | None
+    after_sample: Callable[[], None] | None
     def __init__(self, status: Status, memory: Memory, rules: Rules, collates: bool, /) -> None: ...
     def fetch(
         self, dataset: Any, indices: list[Any], on_error: Callable[[int, Exception], None] | None, /

@@ -105,7 +105,6 @@ class _Worker:
         )
         self._memory = _core.Memory(self._writer)
         self._backlog: deque[Any] = deque()  # orders that came while starved
-        self._shared_draws: seeding.SharedDraws | None = None
 
     def run(self, get_job: Callable[[], Job]) -> NoReturn:
         status = self._status
@@ -117,20 +116,11 @@ class _Worker:
             while True:
                 self._next_order()
                 self._send(failed)
-        count = 0
         while True:
             order = self._next_order()
             outcome = producer.produce(order) if isinstance(order, Order) else order
             if status.cancelled:
                 raise _Stop
-            count += 1
-            # After the 1st, 2nd, 4th... batch, so that the check soon costs nothing.
-            if (
-                self._shared_draws
-                and not count & (count - 1)
-                and (paths := self._shared_draws.changed())
-            ):
-                self._send(messages.GeneratorsShared(paths))
             self._answer(outcome, producer)
             status.phase = Phase.IDLE
             producer.idle_since = monotonic()
@@ -143,15 +133,8 @@ class _Worker:
         hygiene.keep_freed_memory()
         job.framework.identify_process(identity, job.dataset)
         seeding.seed_worker(identity, job.framework)
-        repeats = options.num_workers > 1 or not options.persistent_workers
-        # Not worker 0 if there is another: seed + id may happen to leave its generator as it was.
-        watches = identity.id == min(1, options.num_workers - 1)
-        if watches and repeats and options.seed is None and not job.iterable:
-            self._shared_draws = seeding.SharedDraws(job.user_code)
-        producer = Producer(job, identity, self._status, self._memory, lambda: self._send(Alive()))
+        producer = Producer(job, identity, self._status, self._memory, self._send)
         producer.start()
-        if self._shared_draws:
-            self._shared_draws.changed()  # those that worker_init_fn has reseeded are fine
         return producer
 
     def _next_order(self) -> Any:

@@ -13,7 +13,7 @@ from .job import Job
 from .launch import Launcher
 from .messages import StreamPosition
 from .plan import Plan, Sampling, replay_past_epochs
-from .pool import GRACE_SECONDS, Pool
+from .pool import Ending, Pool
 from .process_pool import ProcessPool
 from .progress import Progress
 from .thread_pool import ThreadPool
@@ -34,6 +34,13 @@ class Engine:
 
     def begin(self, job: Job, sampling: Sampling, depth: int) -> Epoch:
         """Starts the next epoch, with `depth` batches in flight."""
+        try:
+            return self._begin(job, sampling, depth)
+        except Exception as error:
+            reports.log.error(reports.epoch_failed(error))
+            raise
+
+    def _begin(self, job: Job, sampling: Sampling, depth: int) -> Epoch:
         if self._pid != os.getpid():
             self._forget_processes()
         progress = self._following(job, sampling) if self._iterated else self._progress
@@ -58,7 +65,7 @@ class Engine:
 
     def _pool(self, job: Job, plan: Plan, progress: Progress) -> Pool:
         options, kept = job.options, self._persistent
-        if kept and not kept.stopped and kept.job.options == options:
+        if kept and not kept.stopped and kept.job.same_as(job):
             return kept
         self._stop_persistent()
         if options.seed is not None:
@@ -88,7 +95,7 @@ class Engine:
         if pool and self._pid == os.getpid():
             with pool.lock:
                 pool.epochs += 1
-                pool.stop(GRACE_SECONDS)
+                pool.stop(Ending.ABANDONED)
 
     def stats(self) -> dict[str, Any]:
         return self.record.stats.summary(self._arena.reserved_bytes if self._arena else 0)

@@ -7,7 +7,6 @@ finish, so the caller's use of the global generators interleaves with it the sam
 import dataclasses
 import itertools
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from .fields import FlatBatch
 from .messages import Drained, Failed, Loaded, Order, StreamPosition
 from .phase import Phase
 from .plan import Plan
-from .pool import GRACE_SECONDS, HASTY_GRACE_SECONDS, Pool
+from .pool import Ending, Pool
 from .progress import Progress
 from .schedule import Schedule, Task
 from .stats import Span, Stats
@@ -40,7 +39,7 @@ class Record:
 
     stats: Stats = dataclasses.field(default_factory=Stats)
     skipped: list[Skipped] = dataclasses.field(default_factory=list)
-    warned_of_generators: bool = False
+    warned_of_unsplit_stream: bool = False
 
 
 class Epoch:
@@ -74,6 +73,8 @@ class Epoch:
         self._pid = os.getpid()
         self._ended = False
         self._cut_short_by: str | None = None
+        self._given_up_by: str | None = None  # an exception in another thread that shares this
+        self._first_digests: list[int] = []
         record.skipped = self._skipped = list[Skipped]()
         with pool.lock:
             pool.epochs += 1
@@ -84,7 +85,7 @@ class Epoch:
                 if not self._lockstep:
                     self._fill(depth)
             except BaseException:
-                pool.stop(HASTY_GRACE_SECONDS)
+                pool.stop(Ending.URGENT)
                 raise
 
     def next(self) -> FlatBatch:
@@ -100,9 +101,10 @@ class Epoch:
             if pool.epochs != self._turn:
                 raise reports.superseded()
             try:
+                self._leave_if_given_up()
                 batch = self._next()
             except BaseException as error:
-                self.abort(error)
+                self._abort(error)
                 raise
             if batch is None:
                 self._finish()
@@ -118,20 +120,38 @@ class Epoch:
             return list(itertools.islice(_batches(self._schedule.ready()), count))
 
     def abort(self, cause: BaseException) -> None:
-        if self._ended or self._pool.epochs != self._turn or os.getpid() != self._pid:
+        """For an exception outside next(). A thread that is inside ends the epoch itself."""
+        if os.getpid() != self._pid:
+            return
+        if not self._pool.lock.acquire(blocking=False):
+            self._given_up_by = type(cause).__name__
+            return
+        try:
+            self._abort(cause)
+        finally:
+            self._pool.lock.release()
+
+    def _leave_if_given_up(self) -> None:
+        if self._given_up_by:
+            raise reports.cut_short(self._given_up_by)
+
+    def _abort(self, cause: BaseException) -> None:
+        if self._ended or self._pool.epochs != self._turn:
             return
         self._ended, self._cut_short_by = True, type(cause).__name__
         self._watchdog.death = None
         urgent = isinstance(cause, WorkerCrashed | WorkerTimeout | KeyboardInterrupt)
         try:
-            self._pool.stop(HASTY_GRACE_SECONDS if urgent else GRACE_SECONDS)
+            if isinstance(cause, Exception):  # some training loops swallow it
+                reports.log.error(reports.epoch_failed(cause))
+            self._pool.stop(Ending.URGENT if urgent else Ending.ORDERLY)
         finally:
             self._schedule.tasks.clear()
 
     def _finish(self) -> None:
         self._ended = self._progress.finished = True
         if not self._persistent:
-            self._pool.stop(GRACE_SECONDS)
+            self._pool.stop(Ending.ORDERLY)
 
     def _next(self) -> FlatBatch | None:
         pool, schedule, watchdog = self._pool, self._schedule, self._watchdog
@@ -233,6 +253,7 @@ class Epoch:
     def _wait_once(self, worker: int, reading: int | None, since: float) -> None:
         pool, watchdog = self._pool, self._watchdog
         lifetime.leave_if_exiting()
+        self._leave_if_given_up()
         if pool.starving:
             worker = pool.relieve(worker, _batches(self._schedule.tasks))
         seconds = watchdog.check(worker, since, self._redo)
@@ -243,14 +264,13 @@ class Epoch:
         progress = self._progress
         if loaded.skipped:
             self._skip(task, loaded.skipped)
-        if self._pool.shared_generators and not self._record.warned_of_generators:
-            self._record.warned_of_generators = True
-            warnings.warn(reports.shared_generators(self._pool.shared_generators), stacklevel=7)
         stream: StreamPosition | None = loaded.stream
         if stream is None:
             progress.deliver(task.number)
         else:
             progress.streams[task.worker] = stream
+            if stream.first_digest is not None:
+                self._compare_first_batches(stream.first_digest)
             progress.next_stream = (task.worker + 1) % len(progress.streams)
         self._stats.add(loaded, task.worker, task.number, task.indices)
         if self._balanced:
@@ -258,6 +278,13 @@ class Epoch:
             most = _LOOKAHEAD_BATCHES_PER_WORKER * len(self._pool.queues)
             fitting = int(LOOKAHEAD_BYTES / self._largest_bytes)
             self._depth = max(self._least_depth, min(most, fitting))
+
+    def _compare_first_batches(self, digest: int) -> None:
+        self._first_digests.append(digest)
+        workers = len(self._progress.streams)
+        if self._first_digests == [digest] * workers and not self._record.warned_of_unsplit_stream:
+            self._record.warned_of_unsplit_stream = True
+            reports.log.warning(reports.stream_is_not_split(workers))
 
     def _skip(self, task: Task, failures: list[tuple[int, BaseException]]) -> None:
         limit, count = self._pool.job.options.max_skipped, self._progress.skipped

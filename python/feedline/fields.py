@@ -48,6 +48,13 @@ class FlatBatch:
         starts = [array.flat[:_CHECKED_ITEMS].tobytes() for array in self.arrays[:_CHECKED_FIELDS]]
         return tuple(map(zlib.crc32, starts or [ascii(self.atoms[:_CHECKED_ITEMS]).encode()]))
 
+    def digest(self) -> int:
+        """A checksum of all arrays and plain values."""
+        digest = zlib.crc32(ascii(self.atoms).encode(), zlib.crc32(self.structure))
+        for array in self.arrays:
+            digest = zlib.crc32(array.tobytes(), digest)
+        return digest
+
     def path_of_object(self, number: int) -> Path:
         """Where an entry of `objects` stands. For a key, that is its dict."""
         markers = [object() for _ in self.objects]
@@ -116,7 +123,7 @@ class Rules:
             self._require(path, values, (*_TEXT, type(None)))
             return values
         if not isinstance(first, _NUMERIC):
-            raise reports.unknown_type(path, self.samples[0], type(first).__name__)
+            raise reports.unknown_type(path, self.samples[0], type(first))
         self._require(path, values, (*_NUMERIC, list, tuple))
         arrays = [np.asarray(value) for value in values]
         for row, array in enumerate(arrays):

@@ -22,13 +22,13 @@ def _serve_forks(link: socket.socket) -> None:
     """The fork server's side: answers one request at a time, until the loader hangs up."""
     connection = Connection(os.dup(link.fileno()))
     children: dict[int, processes.Child] = {}
-    inheritance = hygiene.Inheritance({})
+    inheritance = hygiene.Inheritance([], several_workers=True)
 
     def preload(modules: list[str], surroundings: Any) -> None:
         nonlocal inheritance
         shipped.adopt(*surroundings)
         shipped.import_all(modules)
-        inheritance = hygiene.Inheritance({})
+        inheritance = hygiene.Inheritance([], several_workers=True)
 
     def run_worker(fds: list[int]) -> None:
         link.close()

@@ -2,19 +2,16 @@
 
 import contextlib
 import ctypes
-import fcntl
 import gc
-import io
 import os
 import signal
-import stat
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 import threadpoolctl
 
-from . import _core, holdings
+from . import _core, affinity
+from .descriptors import Descriptors
 
 _WORKER_ENVIRONMENT = {
     **{
@@ -31,9 +28,10 @@ ALL_SIGNALS = frozenset(map(int, signal.valid_signals()))
 _IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTTIN, signal.SIGTTOU)
 # Schedulers send these to a whole job. If the parent handles one, it must not kill a worker.
 _JOB_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# A worker inherits no timer, so these come only when its own code has set one, and wants them.
+TIMER_SIGNALS = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MOST_OBJECTS_FOR_FILES = 2_000
 
 
 def become_worker(parent: int) -> None:
@@ -42,18 +40,19 @@ def become_worker(parent: int) -> None:
     _core.die_with_parent(parent)
     signal.set_wakeup_fd(-1)
     for number in ALL_SIGNALS:
-        if callable(signal.getsignal(number)):
+        if callable(signal.getsignal(number)) and number not in TIMER_SIGNALS:
             signal.signal(number, signal.SIG_IGN if number in _JOB_SIGNALS else signal.SIG_DFL)
     for number in (signal.SIGTERM, signal.SIGCHLD):  # these may have handlers from C
         signal.signal(number, signal.SIG_DFL)
     for number in _IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    restrict_environment()
 
 
 def restrict_environment() -> None:
     os.environ.update(_WORKER_ENVIRONMENT)
+    for name in affinity.BINDING_VARIABLES:
+        os.environ.pop(name, None)
 
 
 def keep_freed_memory() -> None:
@@ -65,12 +64,13 @@ def keep_freed_memory() -> None:
 
 def limit_thread_pools(libraries: list[Any]) -> None:
     for library in libraries:
+        functions = ctypes.CDLL(library.filepath, os.RTLD_NOLOAD)
         if library.prefix == "libgomp":
             # The parent's team of threads is gone, and any region that used it would hang.
-            library.dynlib.omp_set_max_active_levels(0)
-        if library.internal_api == "openblas" and hasattr(library.dynlib, "blas_cpu_number"):
+            functions.omp_set_max_active_levels(0)
+        if library.internal_api == "openblas" and hasattr(functions, "blas_cpu_number"):
             # Its setter would first start a full team of spinning threads.
-            ctypes.c_int.in_dll(library.dynlib, "blas_cpu_number").value = 1
+            ctypes.c_int.in_dll(functions, "blas_cpu_number").value = 1
         else:
             library.set_num_threads(1)
     if opencv := sys.modules.get("cv2"):
@@ -87,75 +87,19 @@ def thread_pools() -> list[Any]:
     ]
 
 
-@dataclass
-class _OpenFile:
-    fd: int
-    flags: int
-    offset: int
-    inode: int
-
-
-def _readable_files() -> list[_OpenFile]:
-    files = []
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(OSError):  # closed since the listing
-            facts, flags = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL)
-            if stat.S_ISREG(facts.st_mode) and flags & os.O_ACCMODE != os.O_WRONLY:
-                files.append(_OpenFile(fd, flags, os.lseek(fd, 0, os.SEEK_CUR), facts.st_ino))
-    return files
-
-
-def _reopen(file: _OpenFile) -> None:
-    with contextlib.suppress(OSError):
-        if os.fstat(file.fd).st_ino != file.inode:
-            return
-        fresh = os.open(f"/proc/self/fd/{file.fd}", file.flags & ~(os.O_TMPFILE | os.O_NOFOLLOW))
-        try:
-            os.lseek(fresh, file.offset, os.SEEK_SET)
-            os.dup2(fresh, file.fd, inheritable=os.get_inheritable(file.fd))
-        finally:
-            os.close(fresh)
-
-
-def _held_for_reading(user_code: dict[str, Any]) -> dict[int, int]:
-    """The files with data in them that user code holds, each with the flags to add."""
-    fds = {}
-    for _, file in holdings.find(user_code, (io.IOBase,), _MOST_OBJECTS_FOR_FILES):
-        with contextlib.suppress(OSError, ValueError):
-            if os.fstat(file.fileno()).st_size:
-                # Text may be a log, whose writers must not overwrite each other.
-                fds[file.fileno()] = os.O_APPEND if isinstance(file, io.TextIOBase) else 0
-    return fds
-
-
 class Inheritance:
     """Made just before forking, when the parent cannot yet have moved an offset."""
 
-    def __init__(self, user_code: dict[str, Any]) -> None:
+    def __init__(self, user_code: list[Any], several_workers: bool) -> None:
         self._thread_pools = thread_pools()
-        self._files = []
-        held = None
-        for file in _readable_files():
-            # Writers that share an offset take turns; with their own they would overwrite.
-            if file.flags & os.O_ACCMODE == os.O_RDWR and not file.flags & os.O_APPEND:
-                if file.fd <= 2 or "paddle_ext-" in _name(file.fd):
-                    continue
-                held = _held_for_reading(user_code) if held is None else held
-                if file.fd not in held:
-                    continue
-                file.flags |= held[file.fd]
-            self._files.append(file)
+        self._cpus = affinity.unpinned_cpus()
+        self.descriptors = Descriptors(user_code, several_workers)
 
     def cure(self) -> None:
         """In the child."""
         gc.freeze()  # the parent's garbage has finalizers too
+        affinity.openmp_cpus()  # Intel's OpenMP pins again when first asked, so ask before we unpin
+        affinity.run_on(self._cpus)
+        restrict_environment()
         limit_thread_pools(self._thread_pools)
-        for file in self._files:
-            _reopen(file)
-
-
-def _name(fd: int) -> str:
-    try:
-        return os.readlink(f"/proc/self/fd/{fd}")
-    except OSError:
-        return ""
+        self.descriptors.separate()

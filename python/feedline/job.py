@@ -1,6 +1,7 @@
 """What a loader is asked to do: validated settings, user code, and the framework's hooks."""
 
 import numbers
+import operator
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -137,6 +138,7 @@ class Job:
     worker_init_fn: Callable[[int], None] | None = None
     rank: int | None = None  # of this process, in a distributed job
     shard: int | None = None  # which part of the data this loader has, if it is one of several
+    stands_for: Any = None  # the user's dataset, where `dataset` is a quicker stand-in for it
 
     def __post_init__(self) -> None:
         for name in ("collate_fn", "worker_init_fn"):
@@ -158,6 +160,17 @@ class Job:
                 " repeat the stream of the one that it replaces"
             )
 
+    def same_as(self, other: "Job") -> bool:
+        """Whether workers that were started for `other` can do this job."""
+
+        def original(job: Job) -> Any:
+            return job.dataset if job.stands_for is None else job.stands_for
+
+        settings = operator.attrgetter(
+            "options", "batched", "drop_last", "collate_fn", "worker_init_fn", "shard"
+        )
+        return original(self) is original(other) and bool(settings(self) == settings(other))
+
     @property
     def stream_has_state(self) -> bool:
         return self.iterable and all(
@@ -169,6 +182,13 @@ class Job:
         """Whether a batch may go to whichever worker is free."""
         free = self.options.seed is not None or not self.options.in_order
         return free and self.options.num_workers > 1 and not self.iterable
+
+    @property
+    def draws_would_repeat(self) -> bool:
+        """Whether the generators that user code holds are copied more than once, and unseeded."""
+        options = self.options
+        copies = options.num_workers > 1 or not options.persistent_workers
+        return options.in_processes and copies and options.seed is None and not self.iterable
 
     @property
     def user_code(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from . import _core, child, hygiene, pickling, processes, reports, shipped
+from . import _core, child, fork_gate, hygiene, pickling, processes, reports, shipped
 from .child import Descriptors, Setup
 from .fork_server import ForkServer
 from .job import Job
@@ -25,15 +25,19 @@ class Launcher:
 
     def __init__(self) -> None:
         self._server: ForkServer | None = None
+        self.cut_connections = False  # whether the newest workers lost any TCP connection
 
     @contextlib.contextmanager
     def starting(self, job: Job) -> Iterator[Start]:
         """Does once what all the workers that are about to start have in common."""
         if job.options.start_method == "fork":
-            inheritance = hygiene.Inheritance(job.user_code)
-            yield lambda setup, fds, _: processes.fork(
-                inheritance, lambda: child.serve(setup, fds, lambda: _inherit(job))
-            )
+            with fork_gate.closed():
+                several = job.options.num_workers > 1
+                inheritance = hygiene.Inheritance(list(job.user_code.values()), several)
+                self.cut_connections = bool(inheritance.descriptors.connections)
+                yield lambda setup, fds, _: processes.fork(
+                    inheritance, lambda: child.serve(setup, fds, lambda: _inherit(job))
+                )
             return
         shipment = pickling.ship(job)
         if len(shipment.fds) > _MOST_SHIPPED_FDS:

@@ -16,6 +16,7 @@ class StreamPosition:
     state: bytes | None = None  # the dataset's own, pickled, after its last full batch
     earlier_state: bytes | None = None  # the same from the epoch before, until there is a batch
     first_batch: tuple[int, ...] = ()  # checksums of its fields, to tell whether a replay agrees
+    first_digest: int | None = None  # of the whole first batch, to compare with other workers'
 
 
 @dataclass
@@ -81,8 +82,10 @@ class Alive:
 
 
 @dataclass
-class GeneratorsShared:
-    paths: list[str]
+class Notice:
+    """A line for the training process's log."""
+
+    text: str
 
 
 @dataclass
@@ -104,7 +107,7 @@ _TYPES = (
     Starved,
     Trimmed,
     Alive,
-    GeneratorsShared,
+    Notice,
     Spilled,
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_TYPES)}

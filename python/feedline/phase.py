@@ -30,3 +30,5 @@ class Location:
     pid: int | None = None
     indices: Sequence[Any] | None = None  # None for an iterable dataset
     position: int = 0  # in `indices`, or in the worker's stream
+    start_method: str | None = None  # "thread" for the loading thread too; None outside a worker
+    cut_connections: bool = False  # whether TCP connections were made to look closed in it

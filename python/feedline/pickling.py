@@ -19,7 +19,7 @@ from typing import Any
 
 import cloudpickle
 
-from . import holdings, reports
+from . import paths, reports
 from .job import Framework, Job
 
 _MOST_PATH_STEPS = 50
@@ -210,7 +210,7 @@ def receive(data: bytes, fds: list[int]) -> Job:
     return job
 
 
-def _culprit(framework: Framework, roots: list[holdings.Part]) -> str:
+def _culprit(framework: Framework, roots: list[paths.Part]) -> str:
     """Follows whatever fails to pickle inwards, backing out of cycles."""
     seen: dict[int, object] = {}
 
@@ -221,14 +221,14 @@ def _culprit(framework: Framework, roots: list[holdings.Part]) -> str:
             return True
         return False
 
-    def search(parts: Iterator[holdings.Part], steps: int) -> str | None:
+    def search(parts: Iterator[paths.Part], steps: int) -> str | None:
         for step, value in parts:
             if id(value) in seen:
                 continue
             seen[id(value)] = value
             if not fails(value):
                 continue
-            inner = [*holdings.parts(value, whole=True), *holdings.code_parts(value, (object,))]
+            inner = [*paths.parts(value, whole=True), *paths.code_parts(value, (object,))]
             if steps < _MOST_PATH_STEPS and (rest := search(iter(inner), steps + 1)) is not None:
                 return step + rest
             if not any(id(part) in seen and fails(part) for _, part in inner):

@@ -1,6 +1,7 @@
 """What an epoch needs of its workers, be they processes or threads."""
 
 import abc
+import enum
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -13,9 +14,26 @@ from .messages import Order
 from .phase import Location, Phase
 from .schedule import Task
 
-# How long a worker gets to finish its sample, and so to let go of any lock, before it is killed.
-GRACE_SECONDS = 1.0
-HASTY_GRACE_SECONDS = 0.1  # after a crash or a timeout, on Ctrl-C, and at exit
+
+class Ending(enum.Enum):
+    """Why workers are stopped, which decides how long the caller waits for one that is busy."""
+
+    ORDERLY = 1.0  # the epoch is over, or user code has raised
+    ABANDONED = 0.05  # the loop has left early
+    URGENT = 0.1  # after a crash or a timeout, on Ctrl-C, and at exit. Busy workers are killed.
+
+    @property
+    def seconds(self) -> float:
+        return self.value
+
+
+# A worker that is busy after that may finish its sample in the background, and so close its files
+# and let go of its locks, for this long.
+RETIREMENT_SECONDS = 10.0
+
+
+def is_urgent(ending: Ending) -> bool:
+    return ending is Ending.URGENT or lifetime.exiting or _core.interrupt_pending()
 
 
 class Pool(abc.ABC):
@@ -29,15 +47,16 @@ class Pool(abc.ABC):
         self.epochs = 0  # how many have used it; only the newest may
         self.lock = threading.Lock()
         self.starving = False
-        self.shared_generators: list[str] = []
+        self.cut_connections = False
 
-    def stop_on_release(self, stop: Callable[[float], None]) -> None:
+    def stop_on_release(self, stop: Callable[[Ending], None]) -> None:
         """`stop` must not refer to the pool."""
         lock = self.lock
 
         def cleanup() -> None:
-            locked = lock.acquire(timeout=GRACE_SECONDS)  # at exit a daemon thread may be loading
-            stop(GRACE_SECONDS)
+            # At exit a daemon thread may be loading.
+            locked = lock.acquire(timeout=Ending.ORDERLY.seconds)
+            stop(Ending.ABANDONED)
             if locked:
                 lock.release()
 
@@ -73,7 +92,7 @@ class Pool(abc.ABC):
         """No more orders will come: the workers may begin to exit."""
 
     @abc.abstractmethod
-    def stop(self, grace_seconds: float) -> None: ...
+    def stop(self, ending: Ending) -> None: ...
 
     def pid(self, worker: int) -> int | None:
         return None
@@ -91,7 +110,13 @@ class Pool(abc.ABC):
         named = job.options.num_workers > 0 and worker >= 0
         indices = None if job.iterable or task is None else task.indices
         pid = self.pid(worker) if named else None
-        return Location(Phase(phase), job.rank, worker if named else None, pid, indices, position)
+        method = job.options.start_method if job.options.num_workers else "thread"
+        if worker < 0 or phase == Phase.SAMPLE:
+            return Location(
+                Phase(phase), job.rank, worker if named else None, pid, indices, position
+            )
+        where = worker if named else None, pid, indices, position, method, self.cut_connections
+        return Location(Phase(phase), job.rank, *where)
 
     def whereabouts(self, worker: int) -> Location:
         self.collect(worker)

@@ -1,11 +1,4 @@
-"""Workers that are processes.
-
-Shutdown. Its goals: no process, descriptor or mapping stays; no lock that a dataset shares is left
-held; and no stuck worker delays the caller. So every worker is first asked to stop after its
-current sample, then given a short grace, then killed with its process group. It runs when the epoch
-ends or fails, when the pool is dropped, and at exit, always with Ctrl-C held back. If this process
-is killed instead, each worker notices by itself.
-"""
+"""Workers that are processes."""
 
 import dataclasses
 import errno
@@ -14,34 +7,26 @@ import gc
 import pickle
 from collections.abc import Iterable
 from time import monotonic, sleep
+from typing import Any
 
 import cloudpickle
 
-from . import _core, child, messages, postmortem, reports, stacks
+from . import _core, child, messages, postmortem, reports, shutdown, stacks
 from .arena import Arena
+from .descriptors import fill_standard_descriptors
 from .errors import LoaderError
 from .fields import PRIVATE_MEMORY, FlatBatch
 from .job import Identity, Job
 from .launch import Launcher, Start
-from .messages import Alive, Failed, GeneratorsShared, Order, Retry, Starved, Trim, Trimmed
+from .messages import Alive, Failed, Notice, Order, Retry, Starved, Trim, Trimmed
 from .phase import Location, Phase
-from .pool import Pool
+from .pool import Ending, Pool
 from .process_worker import ProcessWorker
 from .schedule import Task
 
 _WARM_FLOOR_BYTES = 4 << 20
 _LAST_WORDS_SECONDS = 0.2  # for a crashing worker to write its stack
 _NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.ENOMEM)
-
-
-def _stop(workers: list[ProcessWorker], grace_seconds: float) -> None:
-    since = monotonic()
-    for worker in workers:
-        worker.cancel()
-    while workers:  # last first, so that each gets the same lane in the next epoch
-        worker = workers.pop()
-        worker.reap(since, grace_seconds)
-        worker.release()
 
 
 class ProcessPool(Pool):
@@ -57,14 +42,16 @@ class ProcessPool(Pool):
         self._channels: list[_core.Channel] = []
         self._dismissed = False
         self._relief_step, self._relieved = 0, -1
-        self.stop_on_release(functools.partial(_stop, self._workers))
+        self.stop_on_release(functools.partial(shutdown.stop, self._workers))
+        fill_standard_descriptors()
         try:
             with launcher.starting(job) as start:
                 for number in range(len(self.queues)):
                     identity = Identity(number, len(self.queues), base_seed)
                     _core.uninterrupted(functools.partial(self._start, start, identity))
+            self.cut_connections = launcher.cut_connections
         except BaseException:
-            self.stop(0)
+            self.stop(Ending.URGENT)
             raise
 
     def _start(self, start: Start, identity: Identity) -> None:
@@ -105,19 +92,28 @@ class ProcessPool(Pool):
 
     def _collect(self, number: int) -> None:
         worker = self._workers[number]
-        while (message := worker.receive()) is not None:
+        while (message := self._receive(number)) is not None:
             self.heard_at[number] = monotonic()
             kind = type(message)
             if kind is Starved:
                 worker.starved, self.starving = message, True
             elif kind is Trimmed:
                 worker.trims_owed -= 1
-            elif kind is GeneratorsShared:
-                self.shared_generators += message.paths
+            elif kind is Notice:
+                reports.log.warning(message.text)
             elif kind is not Alive:
                 self.queues[number].popleft().outcome = message
                 if number == self._relieved:
                     self._relief_step = 0
+
+    def _receive(self, number: int) -> Any:
+        try:
+            return self._workers[number].receive()
+        except OSError as error:  # this process has no room to map the worker's batch
+            at = self.locate(number, self.queues[number][0], Phase.WRITE, 0)
+            raise self._exhausted(
+                at, Starved(self._arena.reserved_bytes, error.errno or 0)
+            ) from None
 
     def wait(self, worker: int | None, seconds: float) -> bool:
         channels = self._channels
@@ -129,9 +125,8 @@ class ProcessPool(Pool):
         for number, worker in enumerate(self._workers):
             if not self._dismissed and worker.is_dying():
                 cause = worker.channel.cause
-                exit_code = _core.uninterrupted(
-                    functools.partial(worker.reap, monotonic(), _LAST_WORDS_SECONDS)
-                )
+                worker.wait_for_exit(functools.partial(float, monotonic() + _LAST_WORDS_SECONDS))
+                exit_code = _core.uninterrupted(worker.reap)
                 if cause:  # we may have had to finish it off
                     exit_code = cause - child.EXITED if cause >= child.EXITED else -cause
                 at, address = self.whereabouts(number), worker.status.fault_address
@@ -156,7 +151,7 @@ class ProcessPool(Pool):
         identity = self._workers[worker].identity
         if not same_seeds:
             identity = dataclasses.replace(identity, generation=identity.generation + 1)
-        _core.uninterrupted(lambda: _stop([self._workers.pop(worker)], 0))
+        _core.uninterrupted(lambda: self._workers.pop(worker).release())
         self.queues[worker].clear()
         self._kills_before = postmortem.out_of_memory_kills()
         with self._launcher.starting(self.job) as start:
@@ -212,9 +207,9 @@ class ProcessPool(Pool):
             for channel in self._channels:
                 channel.close()
 
-    def stop(self, grace_seconds: float) -> None:
+    def stop(self, ending: Ending) -> None:
         self._channels = []
-        _core.uninterrupted(functools.partial(_stop, self._workers, grace_seconds))
+        _core.uninterrupted(functools.partial(shutdown.stop, self._workers, ending))
         for tasks in self.queues:
             tasks.clear()
         # A traceback can keep this object alive long after its loader has gone.

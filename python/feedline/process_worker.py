@@ -6,16 +6,16 @@ import select
 import signal
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 
-from . import _core, child, lifetime, messages, pickling, remote_error, reports
+from . import _core, child, messages, pickling, remote_error, reports
 from .arena import Arena
 from .fields import PRIVATE_MEMORY, FlatBatch
 from .job import Identity
 from .launch import Start
 from .messages import Failed, Loaded, Spilled, Starved
 from .phase import Phase
-from .pool import HASTY_GRACE_SECONDS
 
 _EXIT_SLICE_SECONDS = 0.02
 _STACK_WAIT_SECONDS = 0.2
@@ -118,23 +118,35 @@ class ProcessWorker:
         self.status.cancelled = True
         self.channel.kill(signal.SIGTERM)
 
-    def reap(self, since: float, grace_seconds: float) -> int | None:
-        """Lets it exit by itself until the grace is over. Returns its exit code."""
+    @property
+    def busy(self) -> bool:
+        """Whether it may be in the middle of user code."""
+        return self.status.phase not in (Phase.IDLE, Phase.WRITE)
+
+    def wait_for_exit(self, deadline: Callable[[], float]) -> bool:
+        """The deadline is asked for again and again, since it can move."""
         hang_up = select.poll()
         hang_up.register(self.channel, select.POLLHUP)
         while not self.ended():
-            hasty = lifetime.exiting or _core.interrupt_pending()
-            left = since + (HASTY_GRACE_SECONDS if hasty else grace_seconds) - time.monotonic()
+            left = deadline() - time.monotonic()
             # A process that the worker has forked keeps the socket open, hence the slices.
-            if left <= 0 or hang_up.poll(1000 * min(left, _EXIT_SLICE_SECONDS)):
+            if hang_up.poll(1000 * max(min(left, _EXIT_SLICE_SECONDS), 0)):
                 break
+            if left <= 0:
+                return False
+        return True
+
+    def reap(self) -> int | None:
+        """Kills it if it still runs. Returns its exit code."""
         if not self._reaped:
             self._reaped = True
             self._exit_code = self._process.reap()
         return self._exit_code
 
     def release(self) -> None:
-        """After reap(), once nothing more is to be received."""
+        """Kills it if it still runs. Nothing more can be received."""
+        self.reap()
         os.close(self._dump)
-        self._arena.check_in(self._lane)
+        with contextlib.suppress(OSError):  # a lane that cannot be mapped is not used again
+            self._arena.check_in(self._lane)
         del self.channel, self.status, self._lane, self._arena, self._process

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from multiprocessing import resource_tracker
 from typing import Any, Protocol
 
-from . import hygiene
+from . import affinity, hygiene
 
 _main_hidden = threading.Lock()
 
@@ -32,9 +32,16 @@ class Child:
         self._process = context.Process(target=target, args=args, name="DataLoader worker")
         # The child must not run our handlers, nor die of a Ctrl-C, before it has set its own.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, hygiene.ALL_SIGNALS)
+        # multiprocessing forbids its daemons, such as a Pool's processes, to have children, lest
+        # they be orphaned. Ours die with their parent.
+        me = multiprocessing.current_process()
+        settings: dict[str, Any] = me._config  # type: ignore[attr-defined]
+        self._process.daemon, daemonic = False, settings.pop("daemon", False)
         try:
             self._process.start()
         finally:
+            if daemonic:
+                settings["daemon"] = True
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         # multiprocessing would reap it behind our back, and join it when a forked child exits.
         multiprocessing.process._children.discard(self._process)  # type: ignore[attr-defined]
@@ -77,12 +84,17 @@ def spawn(target: Callable[[socket.socket], None], link: socket.socket) -> Child
         main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
         vars(sys.modules["__main__"]).update(vars(main), __spec__=None, __file__=None)
         try:
-            return Child("spawn", _run_spawned, os.getpid(), target, link)
+            cpus = affinity.unpinned_cpus()
+            return Child("spawn", _run_spawned, os.getpid(), cpus, target, link)
         finally:
             sys.modules["__main__"] = main
 
 
-def _run_spawned(parent: int, target: Callable[[socket.socket], None], link: socket.socket) -> None:
+def _run_spawned(
+    parent: int, cpus: set[int], target: Callable[[socket.socket], None], link: socket.socket
+) -> None:
+    hygiene.restrict_environment()
+    affinity.run_on(cpus)
     hygiene.become_worker(parent)
     hygiene.limit_thread_pools(hygiene.thread_pools())
     target(link)

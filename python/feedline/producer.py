@@ -1,5 +1,6 @@
 """Turns an Order into a flattened batch: the one fetch, collate and error path of every mode."""
 
+import contextlib
 import heapq
 import numbers
 import pickle
@@ -10,9 +11,10 @@ from time import monotonic
 from typing import Any
 
 from . import _core, reports
+from .divergence import Divergence
 from .fields import FlatBatch, Rules
 from .job import Identity, Job
-from .messages import Drained, Failed, Loaded, Order, Outcome, StreamPosition
+from .messages import Alive, Drained, Failed, Loaded, Notice, Order, Outcome, StreamPosition
 from .phase import Phase
 from .seeding import Generators
 from .stats import SLOWEST_KEPT
@@ -31,17 +33,20 @@ class Producer:
         identity: Identity,
         status: _core.Status,
         memory: _core.Memory,
-        on_progress: Callable[[], None],
+        tell: Callable[[Alive | Notice], None],
+        on_pause: Callable[[], None] | None = None,
     ) -> None:
         self._job = job
         self._identity = identity
         self._status = status
         self._memory = memory
-        self._on_progress = on_progress
+        self._tell = tell
         self._rules = Rules(job.framework, job.options.uint16)
         self._collates = job.batched and job.collate_fn is None
         self._fetcher = _core.Fetcher(status, memory, self._rules, self._collates)
+        self._fetcher.on_pause = on_pause
         self._generators: Generators | None = None
+        self._divergence: Divergence | None = None
         self._start_failure: Failed | None = None
         self._stream: Iterator[Any] = iter(())
         self._position = StreamPosition()
@@ -55,8 +60,13 @@ class Producer:
         job = self._job
         self._status.phase = Phase.INIT
         try:
+            if job.draws_would_repeat:
+                self._divergence = Divergence(job, self._identity)
+                self._fetcher.after_sample = self._divergence.after_sample
             if job.worker_init_fn is not None and job.options.num_workers:
-                job.worker_init_fn(self._identity.id)
+                divergence = self._divergence
+                with divergence.around_init() if divergence else contextlib.nullcontext():
+                    job.worker_init_fn(self._identity.id)
             if job.options.seed is not None:
                 # An iterable dataset's own generators may have to agree between workers.
                 self._generators = Generators(job.framework, {} if job.iterable else job.user_code)
@@ -89,6 +99,12 @@ class Producer:
         batch = self._from_stream(order) if job.iterable else self._from_indices(order)
         if batch is None and job.iterable:
             return Drained()
+        if divergence := self._divergence:
+            divergence.after_batch(fetcher.count)
+            if not divergence.watches_samples:
+                fetcher.after_sample = None
+            if divergence.done:
+                self._divergence = None
         slow = self._take_slow() if fetcher.slow else []
         return Loaded(
             batch,
@@ -160,13 +176,13 @@ class Producer:
     def _replay(self, order: Order, goal: StreamPosition) -> None:
         """Collates too, because that may draw from the generators that the stream draws from."""
         while self._position.batches < goal.batches and self._next_from_stream(order):
-            self._on_progress()
+            self._tell(Alive())
         self._status.phase = Phase.OPEN
         then, now = goal.first_batch, self._position.first_batch
         if self._position.samples != goal.samples or (then and not any(map(eq, then, now))):
             raise reports.stream_not_repeatable()
         if then != now:
-            reports.log.warning(reports.stream_differs())
+            self._tell(Notice(reports.stream_differs()))
 
     def _next_from_stream(self, order: Order) -> FlatBatch | None:
         job, at, size = self._job, self._position, order.indices
@@ -185,8 +201,10 @@ class Producer:
             self._status.phase = Phase.COLLATE
         batch = self._finish(fetched)
         first_batch = at.first_batch if at.batches else batch.checksums()
+        compared = not at.batches and job.options.num_workers > 1 and (batch.arrays or batch.atoms)
+        digest = batch.digest() if compared else None
         self._position = StreamPosition(
-            at.batches + 1, at.samples + count, count < size, state, None, first_batch
+            at.batches + 1, at.samples + count, count < size, state, None, first_batch, digest
         )
         return batch
 

@@ -6,11 +6,11 @@ import pickle
 import sys
 import traceback
 import types
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
+import tblib
 
 from . import pickling, reports, stacks
 from .phase import Location
@@ -156,16 +156,12 @@ def _rebuild(packed: PackedError) -> BaseException:
 
 
 def _traceback(frames: list[stacks.Frame]) -> types.TracebackType | None:
-    """A generator that has not started lends each entry a frame with the right file and name."""
-    trace = None
+    entry = None
     for file, line, function in reversed(frames):
-        code = _blank.__code__.replace(co_filename=file, co_name=function, co_firstlineno=line)
-        trace = types.TracebackType(trace, types.FunctionType(code, {})().gi_frame, 0, line)
-    return trace
-
-
-def _blank() -> Iterator[None]:
-    yield
+        code = {"co_filename": file, "co_name": function}
+        frame = {"f_globals": {"__file__": file}, "f_code": code, "f_lineno": line}
+        entry = {"tb_frame": frame, "tb_lineno": line, "tb_next": entry}
+    return tblib.Traceback.from_dict(entry).as_traceback() if entry else None
 
 
 def annotate(error: BaseException, at: Location, skip_limit: int = 0) -> BaseException:

@@ -80,6 +80,28 @@ def _doing(at: Location) -> str:
     }[at.phase]
 
 
+def _suspects(at: Location) -> list[str]:
+    """Causes that lie in where the code ran, so that calling it on its own would not show them."""
+    if at.start_method == "thread":
+        return [
+            "If it works outside the loader, suspect the thread that loads it: sqlite connections"
+            " (see check_same_thread) and signal handlers are tied to the thread that made them."
+            " Open such things on first use, or load in worker processes."
+        ]
+    if at.start_method != "fork":
+        return []
+    fork = (
+        "If it works outside the loader, suspect the fork: handles, locks and thread pools from"
+        " before it may not survive. Open them in worker_init_fn, or pass"
+        ' start_method="forkserver".'
+    )
+    connections = (
+        "TCP connections from before the fork look closed in a worker, since sharing one mixes up"
+        " its replies. Open the connection in worker_init_fn."
+    )
+    return [fork, connections] if at.cut_connections else [fork]
+
+
 def _reproduce(at: Location) -> str:
     if at.phase is Phase.FETCH and at.indices is not None and at.position < len(at.indices):
         return f"Call dataset[{index(at.indices[at.position])}] on its own to reproduce it."
@@ -102,11 +124,22 @@ def caught(error: BaseException, text: str, at: Location, skip_limit: int = 0) -
     first_line = text.removesuffix(own_cure).strip().partition("\n")[0][:300]
     what = f"{_who(at)} caught {type(error).__name__} {_doing(at)}"
     limit = f"It is one failed sample more than max_skipped={skip_limit}: see loader.skipped."
+    remedies = [own_cure] if own_cure else [_reproduce(at), *_suspects(at)]
+    if type(error).__name__ == "BdbQuit" and at.pid:
+        remedies = ["A debugger in a worker process cannot read the terminal. Set num_workers=0."]
     return _summary(
         what + (f":\n  {first_line}" if first_line else "."),
-        own_cure or _reproduce(at),
+        *remedies,
         *([limit] if skip_limit else []),
     )
+
+
+def epoch_failed(error: BaseException) -> str:
+    """The first part of the error's summary, on one line."""
+    text = "\n".join([str(error), *getattr(error, "__notes__", ())])
+    _, ruled, summary = text.removesuffix(_RULE).rpartition(_RULE)
+    what = summary.partition("What to do:")[0] if ruled else _named(error)
+    return f"The epoch ends early: {' '.join(what.split())}"
 
 
 def stop_iteration() -> LoaderError:
@@ -158,12 +191,16 @@ def other_type(path: Path, samples: Pair, kinds: Pair) -> TypeError:
     return _unlike(TypeError, path, samples, facts, "Give the field one type")
 
 
-def unknown_type(path: Path, sample: Any, kind: str) -> TypeError:
-    return _curable(
-        TypeError,
-        f"Cannot collate {field(path)}: sample {index(sample)} has type {kind}.",
-        "Return arrays, Tensors, numbers, text, or lists and dicts of these, or pass a collate_fn.",
+def unknown_type(path: Path, sample: Any, kind: type) -> TypeError:
+    name = kind.__name__
+    cure = (
+        "Return arrays, Tensors, numbers, text, or lists and dicts of these, or pass a collate_fn."
     )
+    if hasattr(kind, "__dlpack__"):  # another framework's tensor
+        name = f"{kind.__module__.partition('.')[0]}.{name}"
+        cure = "Convert it to a numpy array in the dataset, with .numpy() or np.asarray."
+    problem = f"Cannot collate {field(path)}: sample {index(sample)} has type {name}."
+    return _curable(TypeError, problem, cure)
 
 
 def too_deep(path: Path, limit: int) -> ValueError:
@@ -267,6 +304,10 @@ def crashed(
     elif mapped_file:
         details = f"\nIt touched a part of the memory-mapped file {mapped_file} that is not there."
         remedies.insert(0, "Check whether that file was truncated or rewritten while in use.")
+    elif exit_code in (-signal.SIGALRM, -signal.SIGVTALRM, -signal.SIGPROF):
+        remedies.insert(0, "If the dataset sets a timer, install its handler in worker_init_fn.")
+    if exit_code != -signal.SIGKILL and not mapped_file and at.pid:
+        remedies += _suspects(at)
     return WorkerCrashed(_with_stack(what, stack, _summary(what + details, *remedies)))
 
 
@@ -279,7 +320,8 @@ def timed_out(at: Location, seconds: float, stack: str, stopped: bool) -> Worker
     what = _stuck(at, seconds, stopped)
     fate = "The worker was killed." if at.pid else "Its thread ends when that call returns."
     more_time = f"If it is only slow, use a longer timeout than {seconds:g}, or 0 for no limit."
-    summary = _summary(f"{what} {fate}", _reproduce(at), more_time)
+    suspects = _suspects(at) if at.pid and not stopped else []
+    summary = _summary(f"{what} {fate}", _reproduce(at), *suspects, more_time)
     return WorkerTimeout(_with_stack(what, stack, summary))
 
 
@@ -287,6 +329,7 @@ def stalled(at: Location, seconds: float, stack: str, stopped: bool) -> str:
     frames = " > ".join(line.strip() for line in stack.splitlines() if line.startswith("  File"))
     return (
         f"{_stuck(at, seconds, stopped)} Still waiting; set timeout= to get an error instead."
+        + "".join(f" {line}" for line in (_suspects(at)[:1] if at.pid and not stopped else []))
         + (f" Its stack: {frames}" if frames else "")
     )
 
@@ -354,11 +397,26 @@ def shared_list_exhausted(written: int, errno: int) -> SharedMemoryExhausted:
 # Misuse
 
 
-def shared_generators(paths: Sequence[str]) -> str:
+def stream_is_not_split(workers: int) -> str:
     return (
-        f"{', '.join(paths)} is a random generator that each DataLoader worker gets a copy of, so"
-        " its draws repeat in every worker and epoch. Pass seed= to DataLoader, reseed it in"
-        " worker_init_fn, or draw from np.random instead."
+        f"All {workers} DataLoader workers began with the same batch, so each sample of this"
+        f" IterableDataset probably comes {workers} times. In __iter__, yield only the part that"
+        " belongs to paddle.io.get_worker_info().id, or set num_workers=1."
+    )
+
+
+def unshuffled() -> str:
+    return (
+        "shuffle=True has no effect with batch_size=None: as in stock Paddle, samples come in"
+        " order. To shuffle, use batch_size=1 and a collate_fn that gives samples[0]."
+    )
+
+
+def forked_beside_a_sample(seconds: float) -> str:
+    return (
+        f"A DataLoader thread has been busy with one sample for over {seconds:g} s, so workers are"
+        " being forked beside it. Any lock that it holds stays locked in them. If they hang, pass"
+        ' start_method="forkserver".'
     )
 
 

@@ -32,7 +32,7 @@ class Stats:
     timeline: list[Span] | None = None  # recorded only when someone has put a list here
 
     def add(self, loaded: Loaded, worker: int, number: int, indices: Any) -> None:
-        self.batches += 1
+        self.batches += loaded.batch is not None
         self.samples += loaded.samples
         self.fetch_seconds += loaded.fetch_seconds
         self.collate_seconds += loaded.collate_seconds

@@ -7,16 +7,17 @@ import queue
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from . import _core, lifetime, reports, stacks
+from . import _core, affinity, fork_gate, reports, stacks
 from .errors import LoaderError
 from .job import Identity, Job
-from .messages import Alive, Loaded, Order
+from .messages import Alive, Loaded, Notice, Order
 from .phase import Phase
-from .pool import HASTY_GRACE_SECONDS, Pool
+from .pool import RETIREMENT_SECONDS, Ending, Pool, is_urgent
 from .producer import Producer, exit_code
 from .schedule import Task
 
@@ -25,6 +26,9 @@ Draw = Callable[[], Task]
 
 _JOIN_SLICE_SECONDS = 0.02
 _SPARE_BLOCKS = 4
+
+# Threads that are finishing a sample of an epoch that is over, each with the end of its time.
+_retiring: weakref.WeakKeyDictionary["_Worker", float] = weakref.WeakKeyDictionary()
 
 
 class _Worker(threading.Thread):
@@ -35,6 +39,8 @@ class _Worker(threading.Thread):
         self.status = _core.Status()
         self.orders: queue.SimpleQueue[tuple[Task, Order] | None] = queue.SimpleQueue()
         self.memory = _core.Memory(spare_blocks=_SPARE_BLOCKS)
+        self.activity = fork_gate.Activity(self.status)
+        self._cpus = affinity.unpinned_cpus()
         self.entered = threading.Event()
         self.ended_by: BaseException | None = None
         self._job, self._identity, self._answers, self._draw = job, identity, answers, draw
@@ -57,13 +63,27 @@ class _Worker(threading.Thread):
             )
         finally:
             self.entered.set()
-        producer = Producer(job, self._identity, status, self.memory, lambda: self._answer(Alive()))
-        producer.start()
+        affinity.run_on(self._cpus)
+        self._wait_for_forerunners()
+        pause = self.activity.pause
+        producer = Producer(job, self._identity, status, self.memory, self._answer, pause)
+        with self.activity:
+            producer.start()
         while (work := self.orders.get()) and not status.cancelled:
-            self._answer(self._load(producer, *work))
+            with self.activity:
+                self._answer(self._load(producer, *work))
             del work  # its task will hold the batch
             status.phase = Phase.IDLE
             producer.idle_since = monotonic()
+
+    def _wait_for_forerunners(self) -> None:
+        """The dataset need not be safe for two threads, so an earlier epoch's must be out of it."""
+        for other, deadline in list(_retiring.items()):
+            while other._job.dataset is self._job.dataset and monotonic() < deadline:
+                other.join(_JOIN_SLICE_SECONDS)
+                if self.status.cancelled or not other.is_alive():
+                    break
+                self._answer(Alive())
 
     def _load(self, producer: Producer, task: Task, order: Order) -> object:
         if self._draw and task.indices is None:
@@ -96,7 +116,7 @@ def _own_copy(job: Job) -> Job:
     return dataclasses.replace(job, dataset=dataset)
 
 
-def _stop(workers: list[_Worker], grace_seconds: float) -> None:
+def _stop(workers: list[_Worker], ending: Ending) -> None:
     """A thread cannot be killed: one that outlasts the grace ends when its sample returns."""
     for worker in workers:
         worker.status.cancelled = True
@@ -106,8 +126,12 @@ def _stop(workers: list[_Worker], grace_seconds: float) -> None:
         worker = workers.pop()
         worker.memory.stop_keeping()
         while worker.is_alive() and worker is not threading.current_thread():
-            hasty = lifetime.exiting or _core.interrupt_pending()
-            if monotonic() - started > (HASTY_GRACE_SECONDS if hasty else grace_seconds):
+            urgent = is_urgent(ending)
+            if monotonic() - started > (Ending.URGENT if urgent else ending).seconds:
+                if ending is Ending.URGENT:
+                    worker.activity.overdue = True
+                else:
+                    _retiring[worker] = started + RETIREMENT_SECONDS
                 break
             worker.join(_JOIN_SLICE_SECONDS)
 
@@ -142,7 +166,9 @@ class ThreadPool(Pool):
 
     def _accept(self, worker: int, message: Any) -> None:
         self.heard_at[worker] = monotonic()
-        if type(message) is not Alive:
+        if type(message) is Notice:
+            reports.log.warning(message.text)
+        elif type(message) is not Alive:
             self.queues[worker].popleft().outcome = message
 
     def wait(self, worker: int | None, seconds: float) -> bool:
@@ -179,8 +205,8 @@ class ThreadPool(Pool):
         for worker in self._workers:
             worker.orders.put(None)
 
-    def stop(self, grace_seconds: float) -> None:
-        _core.uninterrupted(functools.partial(_stop, self._running, grace_seconds))
+    def stop(self, ending: Ending) -> None:
+        _core.uninterrupted(functools.partial(_stop, self._running, ending))
         self.collect(None)
         for tasks in self.queues:
             tasks.clear()

@@ -24,6 +24,7 @@ class Watchdog:
         self._dead_worker = -1
         self._died_at = 0.0
         self._stall_logged_for: dict[int, float] = {}
+        self._silences: dict[int, tuple[float, float, float]] = {}  # since, last look, length
         self.death: LoaderError | None = None
         self.next_patrol = monotonic() + PATROL_SECONDS
 
@@ -51,14 +52,15 @@ class Watchdog:
         ):
             raise self.death
         pool, timeout = self._pool, self._options.timeout
-        since = max(waiting_since, pool.heard_at[worker])
+        since = max(waiting_since if self._options.in_order else 0, pool.heard_at[worker])
+        silence = self._silence(worker, since, now)
         if not timeout:
-            if now - since > STALL_SECONDS and self._stall_logged_for.get(worker) != since:
+            if silence > STALL_SECONDS and self._stall_logged_for.get(worker) != since:
                 self._stall_logged_for[worker] = since
                 at = pool.whereabouts(worker)
                 reports.log.warning(reports.stalled(at, STALL_SECONDS, *pool.stack(worker)))
             return PATROL_SECONDS
-        left = since + timeout - now
+        left = timeout - silence
         if left > 0:
             return min(left, PATROL_SECONDS)
         importing = (
@@ -72,6 +74,18 @@ class Watchdog:
             if not self._heal(worker, error, redo):
                 raise self._final(error)
         return 0
+
+    def _silence(self, worker: int, since: float, now: float) -> float:
+        """How long we have watched the worker say nothing.
+
+        A long gap between two looks does not count, because the whole job may have been suspended.
+        """
+        began, looked, length = self._silences.get(worker, (since, since, 0))
+        if began != since:
+            looked, length = since, 0
+        length += min(now - looked, 2 * PATROL_SECONDS)
+        self._silences[worker] = since, now, length
+        return length
 
     def _heal(self, worker: int, error: LoaderError, redo: Callable[[int], None]) -> bool:
         limit = self._options.max_restarts

@@ -4,6 +4,8 @@ import mmap
 import os
 import resource
 import signal
+import socket
+import sqlite3
 import sys
 import threading
 import time
@@ -157,10 +159,28 @@ def small_mount_filled_by_the_dataset():
     load(Photos(fill_cache))
 
 
-def shared_generator():
-    dataset = Photos()
-    dataset.rng = np.random.default_rng(0)
-    load(dataset, collate_fn=lambda _: dataset.rng.random())
+def stream_is_not_split():
+    class Lines(IterableDataset):
+        def __iter__(self):
+            return iter(range(8))
+
+    load(Lines())
+
+
+def debugger():
+    sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    load(Photos(lambda: breakpoint() or time.sleep(0)))
+
+
+def connection_from_the_parent():
+    server = socket.create_server(("127.0.0.1", 0))
+    link = socket.create_connection(server.getsockname())
+    load(Photos(lambda: link.sendall(b"5")))
+
+
+def sqlite_on_the_loading_thread():
+    database = sqlite3.connect(":memory:")
+    load(Photos(lambda: database.execute("select 5")), num_workers=0)
 
 
 def older_iterator():

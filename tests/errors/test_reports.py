@@ -19,7 +19,7 @@ CASES = [
 RULE = "=" * 80
 VOLATILE = [
     (
-        r"(?m)^(  File .*\n)(    .*\n)+",
+        r"(?m)^(  File .*\n)(    .*\n| *[~^]+\n| +\n)+",
         r"\1",
     ),  # source lines, whose layout depends on Python's version
     (r'(?m)^  File "[^"]*(/lib/python|<frozen)[^\n]*\n', ""),  # libraries' frames
@@ -28,6 +28,7 @@ VOLATILE = [
     (r"(?m)^  File .*in <listcomp>\n", ""),
     (r"(?m)^\[\d{4}-.*? - ", "WARNING: "),  # Paddle's format for log lines
     (r"pid \d+", "pid N"),
+    (r"thread id \d+", "thread id N"),
     (r"\S*/truncated-\w+", "/tmp/truncated"),
     (r"In use: .*", "In use: N"),
     (r"0x[0-9a-f]+", "0xN"),

@@ -1,14 +1,18 @@
+import contextlib
 import dataclasses
 import errno
 import json
+import re
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from paddle_ext.io import DataLoader, LoaderError
 from support.data import MODES, Samples, identity, report, values
+from support.scripts import python
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -208,3 +212,50 @@ def test_a_thread_that_cannot_start_ends_the_wait(mode, monkeypatch):
     with pytest.raises(LoaderError, match="while starting") as caught:
         next(iterator)
     assert caught.value.__cause__ is not None
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_failure_leaves_one_log_line(mode, caplog):
+    iterator = iter(DataLoader(raising(lambda: OSError("truncated\nimage")), **MODES[mode]))
+    for _ in range(9):
+        with contextlib.suppress(Exception):
+            next(iterator)
+    (line,) = caplog.messages
+    assert "sample 5" in line and "truncated" in line and "\n" not in line
+
+
+def test_a_failure_to_start_leaves_one_log_line(caplog):
+    with pytest.raises(LoaderError):
+        iter(DataLoader([threading.Lock()], num_workers=1, start_method="spawn"))
+    (line,) = caplog.messages
+    assert "cannot be pickled" in line
+
+
+def test_a_hang_on_the_parents_thread_pool_suspects_the_fork():
+    with ThreadPoolExecutor(1) as pool:
+        dataset = Samples(lambda index: pool.submit(int, index).result())
+        assert dataset[0] == 0
+        with pytest.raises(LoaderError, match=r'suspect the fork.*start_method="forkserver"'):
+            list(DataLoader(dataset, num_workers=1, timeout=0.5))
+
+
+def test_another_frameworks_tensor_is_named_in_full():
+    foreign = type("Tensor", (), {"__dlpack__": None, "__module__": "torch"})
+    with pytest.raises(TypeError, match=r"has type torch\.Tensor.*\.numpy\(\)"):
+        list(DataLoader([foreign()]))
+
+
+def test_ipython_shows_a_workers_frames():
+    cell = """
+from paddle_ext.io import DataLoader
+class Data:
+    def __len__(self): return 1
+    def __getitem__(self, index):
+        index += 1
+        return {}[index]
+list(DataLoader(Data(), num_workers=1))
+"""
+    shown = python(
+        "-m", "IPython", "--colors=nocolor", "--HistoryManager.enabled=False", "-c", cell, expect=1
+    ).stdout
+    assert re.search(r"line 7, in .*__getitem__", shown) and "> 7         return {}[index]" in shown

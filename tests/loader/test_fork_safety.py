@@ -1,21 +1,22 @@
+import contextlib
 import gc
+import http.server
 import multiprocessing
 import os
-import random
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
 import time
-import warnings
 
 import numpy as np
 import pytest
+import requests
 import threadpoolctl
-from paddle.io import get_worker_info
 
 from paddle_ext.io import DataLoader
-from support.data import Samples, Stream, block, identity, values
+from support.data import Samples, block, report, values
 from support.scripts import run
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
@@ -47,13 +48,15 @@ def test_each_worker_has_its_own_file_offset(tmp_path, mode):
         assert file.tell() == 16
 
 
-@pytest.mark.parametrize("mode", ["w", "w+", "a"])
+@pytest.mark.parametrize("mode", ["w", "w+", "w+b", "a"])
 def test_workers_that_log_to_one_file_lose_no_lines(tmp_path, mode):
+    def note(index):
+        log.write(b"%d\n" % index if "b" in mode else f"{index}\n")
+        log.flush()
+
     with open(tmp_path / "log", mode) as log:
-        print(-1, file=log, flush=True)
-        list(
-            DataLoader(Samples(lambda index: print(index, file=log, flush=True), 50), num_workers=2)
-        )
+        note(-1)
+        list(DataLoader(Samples(note, 50), num_workers=2))
     assert sorted(map(int, (tmp_path / "log").read_text().split())) == list(range(-1, 50))
 
 
@@ -157,7 +160,7 @@ def test_a_break_leaves_no_shared_lock_held():
 
     for _ in range(3):
         next(iter(DataLoader(Samples(locked, 99), num_workers=2, timeout=20)))
-    assert lock.acquire(timeout=0)
+    assert lock.acquire(timeout=5)
 
 
 def test_a_dataset_that_starts_processes_and_loaders():
@@ -211,42 +214,6 @@ def test_a_program_that_ignores_sigchld():
     """)
 
 
-class Holder(Samples):
-    def __init__(self, rng, draws=True):
-        super().__init__(identity)
-        self.transforms, self.draws = [{"rng": rng}], draws
-
-    def __getitem__(self, index):
-        return self.transforms[0]["rng"].random() if self.draws else index
-
-
-@pytest.mark.parametrize(
-    "rng", [np.random.default_rng(0), np.random.RandomState(0), random.Random(0)]
-)
-def test_one_warning_about_a_generator_that_workers_share(rng):
-    loader = DataLoader(Holder(rng), num_workers=2)
-    with pytest.warns(UserWarning, match=r"dataset.transforms\[0\]\['rng'\].*seed=") as caught:
-        first, second = values(loader), values(loader)
-    assert len([each for each in caught if each.category is UserWarning]) == 1
-    assert first == second and first[0] == first[1]
-
-
-def test_no_warning_where_a_generator_does_no_harm():
-    def reseed(number):
-        get_worker_info().dataset.transforms[0]["rng"].seed(number)
-
-    rng = random.Random(0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        for dataset, options in [
-            (Holder(rng, draws=False), {}),
-            (Holder(rng), {"worker_init_fn": reseed}),
-            (Holder(rng), {"seed": 0}),
-            (Stream(lambda _: rng.random()), {}),
-        ]:
-            assert len(list(DataLoader(dataset, num_workers=2, **options))) == 8
-
-
 def test_an_exception_leaves_no_shared_lock_held():
     lock, locked = (
         getattr(multiprocessing.get_context("fork"), kind)() for kind in ("Lock", "Event")
@@ -263,3 +230,187 @@ def test_an_exception_leaves_no_shared_lock_held():
     with pytest.raises(KeyError):
         list(DataLoader(Samples(sample, 2), num_workers=2))
     assert lock.acquire(timeout=0)
+
+
+@pytest.mark.parametrize("kind", ["binary", "text", "descriptor"])
+@pytest.mark.parametrize("rewound", [False, True], ids=["at its end", "rewound"])
+def test_seek_with_read_and_write_in_a_file_that_a_large_dataset_holds(tmp_path, kind, rewound):
+    def edit(index):
+        if kind == "descriptor":
+            os.lseek(file.fileno(), 8 * index, os.SEEK_SET)
+            time.sleep(2e-4)
+            return int(os.read(file.fileno(), 7))
+        file.seek(8 * index)
+        time.sleep(2e-4)
+        number = int(file.read(7))
+        file.seek(8 * index + 7)
+        file.write("!" if kind == "text" else b"!")
+        file.flush()
+        return number
+
+    path, text = tmp_path / "paddle_ext-records", "".join(f"{n:7} " for n in range(200))
+    with open(path, "w+") if kind == "text" else open(path, "w+b", buffering=0) as file:
+        file.write(text if kind == "text" else text.encode())
+        file.seek(0 if rewound else len(text))
+        dataset = Samples(edit, 200)
+        dataset.labels = [{"boxes": [number]} for number in range(100_000)]
+        assert values(DataLoader(dataset, batch_size=10, num_workers=2)) == list(range(200))
+    assert path.read_text().count("!") == (0 if kind == "descriptor" else 200)
+
+
+def test_an_alarm_guards_a_slow_read():
+    run("""
+        from support.data import Samples, values
+        def give_up(*_):
+            raise TimeoutError
+        def read(index):
+            signal.setitimer(signal.ITIMER_REAL, 0.05 * index)
+            try:
+                time.sleep(99 * index)
+                return index
+            except TimeoutError:
+                return -1
+        signal.signal(signal.SIGALRM, give_up)
+        assert values(DataLoader(Samples(read, 2), num_workers=1)) == [0, -1]
+    """)
+
+
+@pytest.fixture
+def echo_port():
+    class Echo(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self):
+            time.sleep(0.001)
+            self.wfile.write(
+                b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\n%06d" % int(self.path[1:])
+            )
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server.server_port
+        server.shutdown()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_pooled_client_reconnects_in_each_worker(echo_port, workers):
+    with requests.Session() as session:
+        session.trust_env = False
+        url = f"http://127.0.0.1:{echo_port}"
+        dataset = Samples(lambda index: int(session.get(f"{url}/{index}", timeout=9).text), 60)
+        assert dataset[0] == 0
+        for index, batch in enumerate(DataLoader(dataset, num_workers=workers)):
+            assert (batch.item(), dataset[99]) == (index, 99)
+
+
+def test_a_bare_connection_serves_one_worker_and_is_explained_to_several(echo_port):
+    def ask(index):
+        link.sendall(b"GET /%d HTTP/1.1\r\n\r\n" % index)
+        return int(link.recv(99)[-6:])
+
+    with contextlib.closing(socket.create_connection(("127.0.0.1", echo_port))) as link:
+        assert values(DataLoader(Samples(ask), num_workers=1)) == list(range(8))
+        with pytest.raises(BrokenPipeError) as caught:
+            list(DataLoader(Samples(ask), num_workers=2))
+        assert "Open the connection in worker_init_fn" in report(caught.value)
+        assert ask(7) == 7 and os.get_blocking(link.fileno())
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "start_method": "thread"}], ids=str)
+def test_our_threads_hold_no_lock_while_we_fork(options):
+    lock = threading.Lock()
+
+    def locked(index):
+        with lock:
+            time.sleep(0.01)
+        return index
+
+    training = iter(DataLoader(Samples(locked, 10**6), batch_size=10**5, **options))
+    for _ in range(5):
+        assert values(DataLoader(Samples(locked, 2), num_workers=2, timeout=20)) == [0, 1]
+    del training
+
+
+def test_a_fork_does_not_wait_for_ever_for_a_sample(monkeypatch, caplog):
+    monkeypatch.setattr("feedline.fork_gate.PATIENCE_SECONDS", 0.1)
+    entered, release = threading.Event(), threading.Event()
+    waiting = iter(DataLoader(Samples(lambda _: entered.set() or release.wait(), 1)))
+    entered.wait()
+    for _ in range(2):
+        assert values(DataLoader([5], num_workers=1)) == [5]
+    release.set()
+    assert values(waiting) == [True]
+    assert len(caplog.messages) == 1 and "forked beside it" in caplog.text
+
+
+def test_loading_threads_that_fork_do_not_wait_for_each_other(caplog):
+    dataset = Samples(lambda index: values(DataLoader([index], num_workers=1))[0], 6)
+    assert values(DataLoader(dataset, num_workers=2, start_method="thread")) == list(range(6))
+    assert not caplog.messages
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_workers_do_not_inherit_the_core_that_openmp_pinned():
+    cpus = len(os.sched_getaffinity(0))
+    run(
+        f"""
+        import ctypes
+        from support.data import Samples, values
+        def count(_):
+            ctypes.CDLL("libgomp.so.1")
+            paddle.ones([300, 300]) @ paddle.ones([300, 300])
+            return len(os.sched_getaffinity(0))
+        ctypes.CDLL("libgomp.so.1")
+        pinned = os.sched_getaffinity(0)
+        assert len(pinned) < {cpus}
+        for method in ("fork", "forkserver"):
+            assert values(DataLoader(Samples(count, 2), num_workers=2, start_method=method)) == [{cpus}] * 2
+        assert values(DataLoader(Samples(lambda _: len(os.sched_getaffinity(0)), 1))) == [{cpus}]
+        assert os.sched_getaffinity(0) == pinned
+        """,
+        OMP_PROC_BIND="true",
+    )
+
+
+def load_eight():
+    return values(DataLoader(range(8), num_workers=2)), multiprocessing.current_process().daemon
+
+
+def test_a_loader_in_a_daemonic_process():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(load_eight) == (list(range(8)), True)
+
+
+def test_closed_standard_descriptors():
+    run("""
+        import ctypes
+        from support.data import Samples, block, values
+        def noisy(index):
+            for fd in (1, 2):
+                ctypes.CDLL(None).write(fd, b"warning\\n" * 16, 128)
+            return block(index)
+        os.closerange(0, 3)
+        loader = DataLoader(Samples(noisy, 64), num_workers=2, timeout=20)
+        assert values(loader) + values(loader) == [*range(64)] * 2
+    """)
+
+
+def test_workers_that_cannot_start_leave_nothing():
+    run("""
+        import psutil, resource
+        from support.leftovers import Resources
+        data = np.ones((16, 1 << 18), "f4")
+        list(DataLoader(data, num_workers=1))
+        before = Resources.now()
+        for room in (10, 100, 200):
+            resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (room << 20), -1))
+            try:
+                sum(1 for _ in DataLoader(data, num_workers=4))
+            except (LoaderError, MemoryError):
+                pass
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        before.assert_restored()
+    """)

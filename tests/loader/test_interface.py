@@ -3,6 +3,7 @@ import inspect
 import pickle
 import threading
 
+import numpy as np
 import paddle
 import pytest
 from paddle.io.dataloader.dataloader_iter import _DataLoaderIterBase
@@ -139,9 +140,9 @@ def test_bad_arguments_are_named_at_construction(arguments):
         DataLoader(**{"dataset": [0]} | arguments)
 
 
-def test_shuffle_without_batches_is_not_ignored_silently():
-    with pytest.warns(UserWarning, match="shuffle=True has no effect"):
-        DataLoader([0], batch_size=None, shuffle=True)
+def test_shuffle_without_batches_is_not_ignored_silently(caplog):
+    DataLoader([0], batch_size=None, shuffle=True)
+    assert "shuffle=True has no effect" in caplog.text
 
 
 def test_our_arguments_are_keyword_only():
@@ -160,3 +161,24 @@ def test_our_arguments_are_keyword_only():
 def test_without_paddle_the_import_says_what_to_install():
     hide = "import sys; sys.modules['paddle'] = None; import paddle_ext.io"
     assert "pip install paddlepaddle" in python("-c", hide, expect=1).stderr
+
+
+def test_a_persistent_loader_follows_what_is_assigned_to_it():
+    loader = DataLoader([1, 2, 3], num_workers=1, persistent_workers=True)
+    assert values(loader) == [1, 2, 3]
+    loader.dataset = [7, 8, 9]
+    assert values(loader) == [7, 8, 9]
+    loader.collate_fn = np.negative
+    assert values(loader) == [-7, -8, -9]
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_one_log_line_about_a_stream_that_each_worker_repeats(split, caplog):
+    class Padded(paddle.io.IterableDataset):
+        def __iter__(self):
+            for number in range(4):
+                yield np.r_[np.zeros(5000), number + split * paddle.io.get_worker_info().id]
+
+    loader = DataLoader(Padded(), batch_size=2, num_workers=2)
+    assert len([*loader, *loader]) == 8
+    assert ["get_worker_info" in line for line in caplog.messages] == ([] if split else [True])

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import psutil
@@ -9,7 +10,7 @@ import pytest
 
 from paddle_ext.io import DataLoader
 from support import faults
-from support.data import MODES, Samples, block
+from support.data import MODES, Samples, block, values
 from support.leftovers import Resources, is_running, wait_until
 from support.scripts import program, run, started
 
@@ -33,12 +34,102 @@ def test_breaks_leak_nothing(mode, no_leftovers):
     for _ in range(6):
         for _batch in loader:
             break
-        assert before.gained().keys() <= {"descriptors", "mappings"}  # the loader's arena
+        # What stays is the loader's arena.
+        assert wait_until(lambda: before.gained().keys() <= {"descriptors", "mappings"})
 
 
-def test_a_break_does_not_wait_for_a_stuck_worker(no_leftovers):
+@pytest.mark.parametrize("mode", MODES)
+def test_a_break_neither_waits_for_a_sample_nor_cuts_it_off(mode, tmp_path, no_leftovers):
+    def sample(index):
+        if index == 1:
+            (tmp_path / "begun").touch()
+            # Only the loop can let it go on, so a break that waited would see it give up.
+            if wait_until((tmp_path / "go on").exists, 8):
+                (tmp_path / "whole").touch()
+        return index
+
+    for _ in DataLoader(Samples(sample), **MODES[mode]):
+        assert wait_until((tmp_path / "begun").exists)
+        break
+    time.sleep(1.2)
+    (tmp_path / "go on").touch()
+    assert wait_until((tmp_path / "whole").exists)
+
+
+def test_a_stuck_worker_is_killed_some_time_after_a_break(monkeypatch, no_leftovers):
+    monkeypatch.setattr("feedline.shutdown.RETIREMENT_SECONDS", 0.3)
     loader = DataLoader(Samples(lambda index: faults.hang() if index else 0), num_workers=2)
     assert next(iter(loader)).item() == 0
+
+
+def test_a_sample_may_finish_though_the_script_ends_after_the_break():
+    source = STUCK.format(
+        before="pass", stuck="time.sleep(0.5); print('whole')", options={"num_workers": 2}
+    )
+    loop = """
+    for _ in loader:
+        time.sleep(0.2)
+        break
+    """
+    assert run(source + loop).stdout == "stuck\nwhole\n"
+
+
+def test_the_next_epochs_thread_waits_for_the_last_ones_sample(no_leftovers):
+    inside, overlaps = threading.Lock(), []
+
+    def sample(index):
+        overlaps.append(inside.locked())
+        with inside:
+            time.sleep(0.4 * (index == 1))
+        return index
+
+    loader = DataLoader(Samples(sample, 3))
+    for _ in loader:
+        assert wait_until(lambda: len(overlaps) == 2)
+        break
+    assert values(loader) == [0, 1, 2] and not any(overlaps)
+
+
+def test_a_suspended_job_is_no_timeout():
+    source = """
+        from support.data import Samples
+        slow = lambda index: [time.sleep(0.01) for _ in range(20)] and index
+        for batch in DataLoader(Samples(slow, 3), num_workers=1, timeout=1.5):
+            print(batch.item(), flush=True)
+    """
+    with started(*program(source)) as process:
+        process.stdout.readline()
+        job = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+        for each in job:
+            each.suspend()
+        time.sleep(2)
+        for each in job:
+            each.resume()
+        assert process.communicate(timeout=30) == ("1\n2\n", "")
+
+
+def test_ctrl_c_beside_a_thread_that_shares_the_iterator():
+    run("""
+        import threading
+        from support.data import Samples
+        iterator, outcome = iter(DataLoader(Samples(lambda i: time.sleep(0.5) or i, 4))), []
+        def consume():
+            try:
+                outcome.append(len(list(iterator)))
+            except LoaderError:
+                outcome.append("told")
+        other = threading.Thread(target=consume)
+        other.start()
+        mine = []
+        time.sleep(0.1)
+        try:
+            threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+            mine += [next(iterator)]
+            time.sleep(9)
+        except KeyboardInterrupt:
+            other.join()
+        assert outcome in (["told"], [4 - len(mine)]), outcome
+    """)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

@@ -51,3 +51,8 @@ def test_an_outlier_shows_among_samples_too_quick_to_time(kind):
     list(loader)
     slowest = loader.stats()["slowest_samples"]
     assert slowest[0]["index"] == 7777 and len(slowest) == 10
+
+
+def test_a_batch_that_loses_all_its_samples_is_not_counted():
+    loader = DataLoader(Samples(lambda index: 1 / (index // 2)), batch_size=2, max_skipped=2)
+    assert len(list(loader)) == loader.stats()["batches"] == 3
