@@ -2,13 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 from paddle import io
 
-from ._tensors import to_array
+from ._tensors import OnCard, to_array
 
 
 class _ArrayRows:
+    """The rows of a TensorDataset, read from the storage that its Tensors had when it was made."""
+
     def __init__(self, arrays: list[Any]) -> None:
         self._arrays = arrays
 
@@ -19,12 +20,21 @@ class _ArrayRows:
         return [array[index] for array in self._arrays]
 
 
-def as_arrays(dataset: Any) -> Any:
-    """Collates to the same batches. Tensors on a device are copied here, not in each worker."""
+def as_arrays(dataset: Any, for_processes: bool) -> Any:
+    """Collates to the same batches.
+
+    Tensors on a device stay there for threads. For worker processes, which use no device, they are
+    downloaded here, once.
+    """
     if type(dataset) is io.Subset:
-        inner = as_arrays(dataset.dataset)
+        inner = as_arrays(dataset.dataset, for_processes)
         return dataset if inner is dataset.dataset else io.Subset(inner, dataset.indices)
     if type(dataset) is not io.TensorDataset:
         return dataset
-    arrays = [to_array(tensor) for tensor in dataset.tensors]
-    return _ArrayRows(arrays) if all(isinstance(each, np.ndarray) for each in arrays) else dataset
+
+    def column(tensor: Any) -> Any:
+        on_card = None if for_processes else OnCard.sharing(tensor)
+        return to_array(tensor) if on_card is None else on_card
+
+    arrays = list(map(column, dataset.tensors))
+    return dataset if any(each is None for each in arrays) else _ArrayRows(arrays)

@@ -23,7 +23,9 @@ class PaddleFramework:
     """Carries the global settings that a worker would have inherited, had it been forked."""
 
     to_array = staticmethod(_tensors.to_array)
-    stack = staticmethod(_tensors.stack)
+    to_dlpack = staticmethod(_tensors.to_dlpack)
+    is_dense = staticmethod(paddle.Tensor.is_dense)
+    copy_on_device = staticmethod(_tensors.copy_on_device)
     reducers: ClassVar[dict[type, Any]] = {paddle.Tensor: _tensors.reduce}
     seed = staticmethod(_paddle.seed_cpu)
 

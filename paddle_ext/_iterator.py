@@ -1,6 +1,7 @@
 """The loader's iterator: Paddle's forms of a batch, and its profiler."""
 
 import os
+import threading
 import warnings
 from typing import Any
 
@@ -23,6 +24,8 @@ def hide_internals(error: BaseException) -> None:
 
 
 class DataLoaderIterator(_paddle.IteratorBase):
+    """One epoch, in the form that Paddle's mode asks for. Any error in a step ends the epoch."""
+
     def __init__(self, loader: Any, engine: Engine, job: Job, sampling: Sampling) -> None:
         # Paddle's profiler and the suites read these.
         self._dataset = loader.dataset
@@ -43,7 +46,8 @@ class DataLoaderIterator(_paddle.IteratorBase):
         ahead = loader.reader_buffer_size * len(used) if loader.use_buffer_reader else 0
         copies_ahead = ahead > 0 and not all(map(is_cpu, used))
         self._epoch = engine.begin(job, sampling, _depth(job, len(places), ahead, copies_ahead))
-        self._delivery = Delivery(self._epoch, used, loader.pin_memory, ahead)
+        self._delivery = Delivery(self._epoch, used, loader.pin_memory, ahead, job.options.timeout)
+        self._step_lock = threading.RLock()
 
     def __len__(self) -> int:
         if self._iterable:
@@ -80,8 +84,9 @@ class DataLoaderIterator(_paddle.IteratorBase):
             return batch.restore(tensors)
         per_place: list[Any] = []
         try:
-            while len(per_place) < self._batches_per_step:
-                per_place.append(self._static_batch())
+            with self._step_lock:  # or threads that share the iterator would mix up the places
+                while len(per_place) < self._batches_per_step:
+                    per_place.append(self._static_batch())
         except StopIteration:
             if per_place:
                 warnings.warn(

@@ -150,7 +150,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
     def __iter__(self) -> DataLoaderIterator:
         job = job_of(self)
         if job.batched and job.collate_fn is None and job.worker_init_fn is None:
-            job = dataclasses.replace(job, dataset=as_arrays(job.dataset))
+            job = dataclasses.replace(job, dataset=as_arrays(job.dataset, job.options.in_processes))
         return DataLoaderIterator(self, engine_of(self), job, _sampling.describe(self))
 
     def __getstate__(self) -> dict[str, Any]:

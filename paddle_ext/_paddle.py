@@ -1,12 +1,12 @@
 """The one module that touches Paddle's private names."""
 
+import atexit
 import contextlib
-import functools
+import ctypes
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import paddle
 from paddle.base import core, framework
 from paddle.io.dataloader import worker
@@ -22,9 +22,10 @@ __all__ = ["IteratorBase", "StockDataLoader", "default_collate_fn", "in_profiler
 CPU = paddle.CPUPlace()
 DenseTensor = core.DenseTensor
 reader_timer = benchmark()
-# Ten times quicker than Tensor's constructor. Only for dynamic mode.
+# Ten times quicker than Tensor's constructor. The calling thread needs a tracer.
 wrap_dense_tensors = core.eager.read_next_tensor_list
 dense_from_dlpack = core.from_dlpack
+clear_dense = DenseTensor._clear
 
 _guards: list[Any] = []
 
@@ -55,18 +56,47 @@ def type_name(dtype: Any) -> str:
     return str(vartype_to_datatype.get(dtype, dtype).name).lower()
 
 
-def copy_to(tensor: Any, place: Any) -> Any:
-    """Returns when the copy is complete. For a Tensor, it releases the GIL meanwhile."""
-    if not isinstance(tensor, DenseTensor):
-        return tensor._copy_to(place, True)
-    generic = core.Place()
-    generic.set_place(place)
-    return tensor._copy(generic)
+def same_place(one: Any, other: Any) -> bool:
+    """Some classes of place have no comparison of their own."""
+    return type(one) is type(other) and str(one) == str(other)
 
 
-def thread_adopter() -> Callable[[], None]:
-    """A function that gives another thread this one's tracer, without which Tensors crash."""
-    return functools.partial(core._switch_tracer, framework._dygraph_tracer())
+def confine_thread_to(place: Any) -> None:
+    """Gives this thread a tracer of its own, whose default place is `place`.
+
+    Tensors crash without a tracer, and static mode has none. Each copy selects the tracer's default
+    card, so with the training thread's tracer it would select a card that the batch is not for.
+    """
+    tracer = core.Tracer()
+    tracer._expected_place = place
+    core._switch_tracer(tracer)
+
+
+def copy_to(dense: Any, place: Any) -> Any:
+    """Returns when the copy is complete. The calling thread needs a tracer.
+
+    It goes through a Tensor, because DenseTensor's own copy holds the GIL, and loses the shape and
+    type of an empty tensor.
+    """
+    (tensor,) = wrap_dense_tensors([dense])
+    return dense_of(tensor._copy_to(place, True))
+
+
+def keep_devices_at_exit() -> None:
+    """Skips Paddle's teardown of devices, which would crash or wait for a thread stuck in a copy.
+
+    Paddle does it in an atexit function, and again in a C++ static destructor. The C library runs
+    its newest exit handler first, so `_exit` ends the process once Python has finalized, with the
+    status that it was going to have.
+    """
+    atexit.unregister(core.clear_device_manager)
+    libc = ctypes.CDLL(None)
+    libc.fflush(None)
+    libc.on_exit(libc._exit, None)
+
+
+def dlpack_of(tensor: Any) -> object:
+    return tensor.get_tensor()._to_dlpack()
 
 
 def dense_of(tensor: Any) -> Any:
@@ -76,10 +106,22 @@ def dense_of(tensor: Any) -> Any:
     return dense
 
 
-def one_byte() -> Any:
-    dense = DenseTensor()
-    dense.set(np.zeros(1, np.uint8), CPU)
-    return dense
+def dense_row(dense: Any, index: int) -> Any:
+    """Shares the memory of a contiguous DenseTensor."""
+    row = dense._slice(index, index + 1)
+    row._set_dims(dense.shape()[1:])
+    return row
+
+
+def join_dense(parts: list[Any], place: Any, shape: list[int]) -> Any:
+    """A new DenseTensor with the values of contiguous ones, all of one size and on `place`."""
+    joined = DenseTensor()
+    joined._set_dims([len(parts), parts[0]._numel()])
+    joined._mutable_data(place, parts[0]._dtype())
+    for index, part in enumerate(parts):
+        joined._slice(index, index + 1)._copy_from(part, place)
+    joined._set_dims(shape)
+    return joined
 
 
 def guard_cpu_place() -> None:

@@ -6,8 +6,8 @@
 namespace feedline {
 namespace {
 
-// Smaller tensors are gathered for their framework to stack, which beats viewing them one by one.
-constexpr npy_intp kSmallTensorBytes = 16 << 10;
+// Larger tensors are viewed as arrays, whose copies can release the GIL and bypass the cache.
+constexpr size_t kSmallTensorBytes = 64 << 10;
 
 class Step {
  public:
@@ -72,13 +72,13 @@ void Collator::plan(Node& node, py::handle raw) {
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value.ptr()); ++i) {
       plan_child(py::int_(i), PySequence_Fast_GET_ITEM(value.ptr(), i));
     }
-  } else if (!value.is(raw) && PyArray_Check(value.ptr()) &&
-             PyArray_NBYTES(as_array(value)) < kSmallTensorBytes) {
-    node.value_type = py::type::of(raw);
-    gather(node, raw);
   } else {
     plan_column(node, value);
     add(node, value);
+    bool small = node.row_bytes > 0 && node.row_bytes < kSmallTensorBytes;
+    if (node.kind == Kind::kArray && small && !value.is(raw)) {
+      node.reader.emplace(raw, rules_.is_dense, rules_.to_dlpack);
+    }
   }
 }
 
@@ -117,11 +117,9 @@ void Collator::plan_column(Node& node, py::handle value) {
 void Collator::add(Node& node, py::handle raw) {
   bool container = node.kind == Kind::kDict || node.kind == Kind::kList;
   if (container ? add_children(node, raw) : stack(node, raw)) return;
-  if (node.kind == Kind::kGathered && py::type::handle_of(raw).is(node.value_type)) {
-    return gather(node, raw);
-  }
   py::object value = normalised(raw);
   if (container) {
+    if (py::isinstance(value, rules_.device_array)) value = call(value.attr("download"));
     if (node.kind == Kind::kList && PyArray_Check(value.ptr()) && PyArray_NDIM(as_array(value))) {
       value = checked([&] { return PySequence_List(value.ptr()); });
     }
@@ -139,7 +137,11 @@ void Collator::add(Node& node, py::handle raw) {
 void Collator::gather(Node& node, py::handle value) {
   if (!node.gathered) node.gathered = py::list();
   node.kind = Kind::kGathered;
-  if (PyList_Append(node.gathered.ptr(), value.ptr()) < 0) throw py::error_already_set();
+  PyObject* object = value.ptr();
+  bool immutable = PyUnicode_Check(object) || PyBytes_Check(object) || PyLong_Check(object) ||
+                   PyFloat_Check(object) || value.is_none() || PyArray_IsScalar(object, Number);
+  py::object copy = immutable ? borrow(value) : call(rules_.snapshot, path(), value);
+  if (PyList_Append(node.gathered.ptr(), copy.ptr()) < 0) throw py::error_already_set();
 }
 
 bool Collator::add_children(Node& node, py::handle value) {
@@ -169,7 +171,9 @@ bool Collator::stack(Node& node, py::handle value) {
   PyArrayObject* stacked = as_array(node.stacked);
   char* row = PyArray_BYTES(stacked) + static_cast<size_t>(node.rows) * node.row_bytes;
   bool stored = false;
-  if (node.kind == Kind::kArray) {
+  if (node.reader && !PyArray_Check(object)) {
+    stored = node.reader->read(value, stacked, row, node.row_bytes);
+  } else if (node.kind == Kind::kArray) {
     stored = PyArray_Check(object) && fits_row(as_array(value), stacked);
     size_t whole_bytes = node.row_bytes * static_cast<size_t>(capacity_);
     if (stored) copy_values(row, PyArray_DESCR(stacked), value, whole_bytes);

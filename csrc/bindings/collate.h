@@ -2,10 +2,13 @@
 //
 // The first sample fixes the tree. A column whose values all have its dtype and shape is stacked
 // as they arrive; any other column is gathered, and Python's rules join it or say why they cannot.
+// Either way a value is copied before the next sample is fetched, since the dataset may refill it.
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "dlpack.h"
 #include "memory.h"
 
 namespace feedline {
@@ -14,13 +17,18 @@ namespace feedline {
 struct Rules {
   explicit Rules(py::handle rules)
       : normalise(rules.attr("normalise")),
+        snapshot(rules.attr("snapshot")),
         join(rules.attr("join")),
         mismatch(rules.attr("mismatch")),
-        too_deep(rules.attr("too_deep")) {}
+        too_deep(rules.attr("too_deep")),
+        is_dense(rules.attr("is_dense")),
+        to_dlpack(rules.attr("to_dlpack")),
+        device_array(rules.attr("device_array")) {}
 
-  py::object normalise, join, mismatch, too_deep;
+  py::object normalise, snapshot, join, mismatch, too_deep, is_dense, to_dlpack, device_array;
 };
 
+// Builds one batch. It never refers to anything that the dataset could still change.
 class Collator {
  public:
   Collator(const Rules& rules, const Memory& memory, npy_intp capacity)
@@ -38,8 +46,9 @@ class Collator {
     py::object stacked;  // the first `rows` values
     npy_intp rows = 0;
     size_t row_bytes = 0;
-    py::object value_type;  // of numpy scalars, or of small tensors
-    py::object gathered;    // the values after those
+    py::object value_type;               // of numpy scalars
+    std::optional<TensorReader> reader;  // for small tensors
+    py::object gathered;                 // copies of the values after the stacked ones
   };
 
   py::object normalised(py::handle value) const;
@@ -48,7 +57,7 @@ class Collator {
   void add(Node& node, py::handle value);
   bool add_children(Node& node, py::handle value);
   bool stack(Node& node, py::handle value);
-  static void gather(Node& node, py::handle value);
+  void gather(Node& node, py::handle value);
   py::object finish(Node& node);
   py::list path() const;
 

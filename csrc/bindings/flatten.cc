@@ -2,6 +2,7 @@
 //
 // The structure is a string of operations in prefix order, so no value can pass for a marker.
 // Atoms are values that always pickle; objects are all other leaves that are not flat arrays.
+// A DeviceArray counts as an array.
 #include <cstring>
 #include <string>
 #include <vector>
@@ -51,6 +52,7 @@ class Flattener {
     if (PyDict_CheckExact(value.ptr())) return add_dict(value);
     if (is_list_or_tuple(value)) return add_list(value);
     bool flat = PyArray_Check(value.ptr()) && is_flat(PyArray_DESCR(as_array(value)));
+    flat = flat || py::isinstance(value, rules_.attr("device_array"));
     flat ? add_leaf(kArray, arrays_, value) : add_leaf(kObject, objects_, value);
   }
 

@@ -194,15 +194,6 @@ void bind_memory(py::module_& module) {
       .def("activate", &Memory::activate)
       .def_static("restore", &Memory::restore);
 
-  // For a framework's contiguous tensor, which `owner` keeps alive.
-  module.def("view_at", [](uintptr_t address, py::handle dtype, const std::vector<npy_intp>& shape,
-                           py::handle owner) {
-    py::object array = view_of(reinterpret_cast<char*>(address), as_dtype(dtype),
-                               static_cast<int>(shape.size()), shape.data());
-    PyArray_SetBaseObject(as_array(array), owner.inc_ref().ptr());
-    return array;
-  });
-
   module.def("detach_inherited_blocks", [] { Forks::instance().detach(); });
 }
 

@@ -32,6 +32,7 @@ py::object copy_of(py::handle array, const Memory& memory) {
 // Replaces each array that is not the list's alone, or not in `memory`, by a copy that is.
 void adopt(py::list arrays, const Memory& memory) {
   for (size_t i = 0; i < arrays.size(); ++i) {
+    if (!PyArray_Check(item(arrays, i).ptr())) continue;  // a DeviceArray, which is a copy already
     if (!memory.is_exclusive(item(arrays, i))) arrays[i] = copy_of(item(arrays, i), memory);
   }
 }

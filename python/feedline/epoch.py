@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -87,8 +87,11 @@ class Epoch:
                 pool.stop(HASTY_GRACE_SECONDS)
                 raise
 
-    def next(self) -> FlatBatch:
-        """Any exception ends the epoch and its workers."""
+    def next(self, prepare: Callable[[FlatBatch], None] | None = None) -> FlatBatch:
+        """Any exception ends the epoch and its workers.
+
+        `prepare` runs under the lock, and the batch counts as delivered only if it returns.
+        """
         if os.getpid() != self._pid:
             raise reports.inherited()
         pool = self._pool
@@ -100,7 +103,7 @@ class Epoch:
             if pool.epochs != self._turn:
                 raise reports.superseded()
             try:
-                batch = self._next()
+                batch = self._next(prepare)
             except BaseException as error:
                 self.abort(error)
                 raise
@@ -110,12 +113,9 @@ class Epoch:
             return batch
 
     def upcoming(self, count: int) -> list[FlatBatch]:
-        """Of the next `count` batches, those that are ready. They do not count as delivered."""
-        with self._pool.lock:
-            if self._ended or self._pool.epochs != self._turn:
-                return []
-            self._pool.collect(None)
-            return list(itertools.islice(_batches(self._schedule.ready()), count))
+        """For `prepare`: of the next `count` batches, those that are ready."""
+        self._pool.collect(None)
+        return list(itertools.islice(_batches(self._schedule.ready()), count))
 
     def abort(self, cause: BaseException) -> None:
         if self._ended or self._pool.epochs != self._turn or os.getpid() != self._pid:
@@ -133,7 +133,7 @@ class Epoch:
         if not self._persistent:
             self._pool.stop(GRACE_SECONDS)
 
-    def _next(self) -> FlatBatch | None:
+    def _next(self, prepare: Callable[[FlatBatch], None] | None) -> FlatBatch | None:
         pool, schedule, watchdog = self._pool, self._schedule, self._watchdog
         started = monotonic()
         if started > watchdog.next_patrol:
@@ -152,13 +152,15 @@ class Epoch:
             if type(outcome) is not Loaded:
                 self._drawing = self._drawing and not schedule.all_drained
                 continue
-            self._account(task, outcome)
+            while self._lockstep and pool.queues[0]:
+                self._wait_once(0, None, started)
+                pool.collect(None)
             batch: FlatBatch | None = outcome.batch
+            if prepare and batch is not None:
+                prepare(batch)
+            self._account(task, outcome)
             if batch is not None:
                 break
-        while self._lockstep and pool.queues[0]:
-            self._wait_once(0, None, started)
-            pool.collect(None)
         if (
             not self._drawing
             and not self._persistent

@@ -1,5 +1,6 @@
 """A batch taken apart into fields, and the rules for the values that the core leaves to Python."""
 
+import copy
 import numbers
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,16 +24,46 @@ def opaque_dtype(name: str, item_bytes: int) -> np.dtype[Any]:
 
 BFLOAT16 = opaque_dtype("bfloat16", 2)
 PRIVATE_MEMORY = _core.Memory()
-view_at = _core.view_at
-to_dlpack = _core.to_dlpack
+Lender = _core.Lender
+view_dlpack = _core.view_dlpack
 
 _NUMERIC = (np.ndarray, np.generic, numbers.Number)
 _TEXT = (str, bytes)
 _CHECKED_FIELDS, _CHECKED_ITEMS = 8, 4096
 
 
+def own(array: Array) -> Array:
+    """A copy that a Lender can lend."""
+    arrays = [array]
+    _core.adopt(arrays, PRIVATE_MEMORY)
+    return arrays[0]
+
+
+class DeviceArray:
+    """A framework's values on an accelerator, which stand in a batch as an array would.
+
+    Only workers that are threads make them, so none is ever packed for another process.
+    """
+
+    nbytes: int
+
+    def download(self) -> Array:
+        raise NotImplementedError
+
+    def stack(self, others: list[Any]) -> "DeviceArray | None":
+        """A copy of this and the others; None unless all have one shape, type and device."""
+        raise NotImplementedError
+
+    @property
+    def flat(self) -> "np.flatiter[Array]":
+        """For checksums."""
+        return self.download().flat
+
+
 @dataclass(slots=True)
 class FlatBatch:
+    """A batch as its structure and its leaves. With threads, `arrays` may hold DeviceArrays."""
+
     structure: bytes
     arrays: list[Array]
     atoms: list[Any]
@@ -71,21 +102,49 @@ def _leaves(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[Path, Any]]:
 class Rules:
     """The core calls these for whatever is not a plain dict, list, number or regular array."""
 
-    def __init__(self, framework: Framework, uint16: str | None) -> None:
+    device_array = DeviceArray
+
+    def __init__(self, framework: Framework, uint16: str | None, for_another_process: bool) -> None:
+        """Tensors can stay on their device unless the batch is `for_another_process`."""
+        self.is_dense, self.to_dlpack = framework.is_dense, framework.to_dlpack
         self._to_array = framework.to_array
-        self._stack_tensors = framework.stack
+        self._copy_on_device = None if for_another_process else framework.copy_on_device
+        self._tensor_types = tuple(framework.reducers)
         self._uint16 = uint16
         self.samples: Sequence[Any] = ()  # the name of each row of the current batch
 
     def normalise(self, value: Any) -> Any:
-        """Tensors become arrays, mappings dicts, and sequences lists."""
-        array = self._to_array(value)
-        if array is not None:
-            return array
+        """Tensors become arrays or DeviceArrays, mappings dicts, and sequences lists."""
+        if isinstance(value, self._tensor_types):
+            on_device = self._copy_on_device(value) if self._copy_on_device else None
+            return self._to_array(value) if on_device is None else on_device
         if isinstance(value, Mapping):
             return {key: value[key] for key in value}
         if isinstance(value, Sequence) and not isinstance(value, _TEXT):
             return list(value)
+        return value
+
+    def snapshot(self, path: Path, value: Any, depth: int = 0, boxed: bool = False) -> Any:
+        """A gathered value that stays as it is when the dataset refills its buffers.
+
+        Arrays, tensors and plain containers are copied at any depth. Other objects keep their
+        identity. What is `boxed` in an array of objects reaches the caller, so it keeps its type.
+        """
+        if depth > _core.MAX_DEPTH:
+            self.too_deep(path)
+        if isinstance(value, np.ndarray | np.void | bytearray | set):
+            value = value.copy()
+            if isinstance(value, np.ndarray) and value.dtype == object:
+                for at in np.ndindex(value.shape):
+                    value[at] = self.snapshot(path, value[at], depth + 1, True)
+            return value
+        if type(value) in (list, tuple) or (isinstance(value, list | tuple) and not boxed):
+            items = [self.snapshot(path, item, depth + 1, boxed) for item in value]
+            return items if isinstance(value, list) else tuple(items)
+        if type(value) is dict:
+            return {key: self.snapshot(path, item, depth + 1, boxed) for key, item in value.items()}
+        if isinstance(value, self._tensor_types):
+            return copy.deepcopy(value) if boxed else np.array(self._to_array(value))
         return value
 
     def admit(self, path: Path, value: Any) -> Any:
@@ -103,14 +162,12 @@ class Rules:
     def join(self, path: Path, stacked: Any, gathered: list[Any]) -> Any:
         """Collates a column that the core could stack only the start of, or none."""
         if not len(stacked):
-            if isinstance(gathered[0], _TEXT):
+            first = gathered[0]
+            if isinstance(first, _TEXT):
                 return gathered
-            if (tensor := self._stack_tensors(gathered)) is not None:
-                return tensor
-        values = [
-            *stacked,
-            *(v if isinstance(v, _NUMERIC) else self.normalise(v) for v in gathered),
-        ]
+            if isinstance(first, DeviceArray) and (joined := first.stack(gathered[1:])) is not None:
+                return joined
+        values = [*stacked, *(v.download() if isinstance(v, DeviceArray) else v for v in gathered)]
         first = values[0]
         if first is None:
             self._require(path, values, (*_TEXT, type(None)))

@@ -25,13 +25,18 @@ class Identity:
 class Framework(Protocol):
     """What the engine needs of a tensor library. It must pickle."""
 
-    reducers: ClassVar[dict[type, Any]]  # for pickling its types as part of a job
+    reducers: ClassVar[dict[type, Any]]  # for pickling each of its tensor types as part of a job
 
     def to_array(self, value: object) -> NDArray[Any] | None:
         """A tensor's values, which may alias it; None for anything else."""
 
-    def stack(self, values: list[Any]) -> object | None:
-        """One tensor of them all; None unless they are tensors of one shape and type."""
+    def to_dlpack(self, value: object) -> object | None:
+        """A DLPack capsule of a dense tensor; None for anything else."""
+
+    def is_dense(self, tensor: Any, /) -> bool: ...
+
+    def copy_on_device(self, value: object) -> Any:
+        """A DeviceArray with a copy of a tensor that can stay on its device; else None."""
 
     def enter_process(self) -> None:
         """Keeps this process off every device. It runs before the dataset is unpickled."""

@@ -38,7 +38,7 @@ class Producer:
         self._status = status
         self._memory = memory
         self._on_progress = on_progress
-        self._rules = Rules(job.framework, job.options.uint16)
+        self._rules = Rules(job.framework, job.options.uint16, job.options.in_processes)
         self._collates = job.batched and job.collate_fn is None
         self._fetcher = _core.Fetcher(status, memory, self._rules, self._collates)
         self._generators: Generators | None = None

@@ -291,6 +291,22 @@ def stalled(at: Location, seconds: float, stack: str, stopped: bool) -> str:
     )
 
 
+def copy_timed_out(place: str, seconds: float) -> WorkerTimeout:
+    what = (
+        f"DataLoader's copy of a batch to the device {place} is stuck: not done in {seconds:g} s."
+    )
+    busy = "Check the device. A copy waits for the work queued on it, such as a hung collective."
+    more_time = f"If it is only slow, use a longer timeout than {seconds:g}, or 0 for no limit."
+    return WorkerTimeout(_with_stack(what, "", _summary(what, busy, more_time)))
+
+
+def copy_stalled(place: str, seconds: float) -> str:
+    return (
+        f"DataLoader's copy of a batch to the device {place} is stuck: not done in {seconds:g} s."
+        " Still waiting; set timeout= to get an error instead."
+    )
+
+
 def restarted(error: LoaderError, count: int, limit: int) -> str:
     headline = str(error).partition("\n")[0]
     return f"{headline} Restarting it and redoing its batches (restart {count} of {limit})."
