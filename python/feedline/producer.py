@@ -41,7 +41,7 @@ class Producer:
         self._status = status
         self._memory = memory
         self._tell = tell
-        self._rules = Rules(job.framework, job.options.uint16)
+        self._rules = Rules(job.framework, job.options.uint16, job.options.in_processes)
         self._collates = job.batched and job.collate_fn is None
         self._fetcher = _core.Fetcher(status, memory, self._rules, self._collates)
         self._fetcher.on_pause = on_pause
