@@ -1,17 +1,8 @@
 #include "forks.h"
 
-#include <poll.h>
 #include <pthread.h>
 
-#include <cstring>
-
 namespace feedline {
-namespace {
-
-// Each detached block costs a mapping, and the kernel allows 65,530 by default.
-constexpr size_t kMostDetachedBlocks = 10000;
-
-}  // namespace
 
 Forks& Forks::instance() {
   static Forks* forks = new Forks;  // leases may outlive static destructors
@@ -23,27 +14,42 @@ Forks::Forks() {
                  [] { instance().in_child(); });
 }
 
+void Forks::untrack(View* view) {
+  views_.erase(view);
+  inherited_.erase(view);
+}
+
 void Forks::before_fork() {
   mutex.lock();
   count_ended();
-  if (held.empty()) return;
-  // Without a pipe the child never seems to end, which wastes memory but is safe.
-  int ends[2] = {-1, -1};
-  if (pipe2(ends, O_CLOEXEC) == 0) for_child_ = Descriptor(ends[1]);
-  children_.emplace(clock_++, Descriptor(ends[0]));
+  bool any_frozen = false;
+  for (View* view : views_) {
+    view->before_fork();
+    any_frozen |= view->frozen();
+  }
+  if (!any_frozen) return;
+  Descriptor token = memory_file("paddle_ext-fork");
+  new_token_ = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED, token.get(), 0);
+  // Without a token the child never seems to end, which wastes memory but is safe.
+  children_.emplace(clock_++, new_token_ == MAP_FAILED ? Descriptor() : std::move(token));
 }
 
 void Forks::in_parent() {
-  for_child_ = Descriptor();
+  for (View* view : views_) view->in_parent();
+  if (new_token_ != MAP_FAILED) munmap(std::exchange(new_token_, MAP_FAILED), kPageBytes);
   mutex.unlock();
 }
 
 void Forks::in_child() {
   ++depth_;
+  for (View* view : views_) {
+    view->in_child();
+    if (view->frozen()) inherited_.insert(view);
+  }
+  views_.clear();
+  for (auto& child : children_) close(child.second.release());
   children_.clear();
-  to_parent_ = new Descriptor(std::move(for_child_));
-  inherited_.clear();
-  inherited_.splice(inherited_.end(), held);
+  if (new_token_ != MAP_FAILED) inherited_tokens_.push_back(std::exchange(new_token_, MAP_FAILED));
   mutex.unlock();
 }
 
@@ -54,8 +60,7 @@ bool Forks::child_lives(uint64_t from, uint64_t until) const {
 
 uint64_t Forks::count_ended() {
   for (auto child = children_.begin(); child != children_.end();) {
-    pollfd end{child->second.get(), POLLIN, 0};
-    bool ended = poll(&end, 1, 0) > 0;
+    bool ended = seal(child->second.get());
     ended_ += ended;
     child = ended ? children_.erase(child) : std::next(child);
   }
@@ -64,21 +69,10 @@ uint64_t Forks::count_ended() {
 
 void Forks::detach() {
   std::lock_guard lock(mutex);
-  if (!to_parent_ || inherited_.size() > kMostDetachedBlocks) return;
-  auto page = static_cast<uint64_t>(getpagesize());
-  for (; !inherited_.empty(); inherited_.pop_front()) {
-    auto address = reinterpret_cast<uintptr_t>(inherited_.front().data());
-    auto* start = reinterpret_cast<void*>(round_down(address, page));
-    size_t size = round_up(address + inherited_.front().size(), page) - round_down(address, page);
-    void* copy = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (copy == MAP_FAILED) return;
-    std::memcpy(copy, start, size);
-    if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) {
-      munmap(copy, size);
-      return;
-    }
+  for (; !inherited_.empty(); inherited_.erase(inherited_.begin())) {
+    if (!(*inherited_.begin())->detach()) return;
   }
-  *to_parent_ = Descriptor();
+  for (void* token : std::exchange(inherited_tokens_, {})) munmap(token, kPageBytes);
 }
 
 }  // namespace feedline

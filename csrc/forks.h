@@ -1,34 +1,38 @@
-// Keeps shared blocks from being reused while a forked child can still see them.
-//
-// A child inherits its parent's batches, but not copy-on-write. So a fork that happens while blocks
-// are held gets a pipe whose write end only the child keeps: end-of-file means that the child and
-// its descendants have exited or exec'ed.
+// What the arena does at each fork(), whoever calls it.
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <map>
 #include <mutex>
-#include <string_view>
+#include <set>
+#include <vector>
 
 #include "os.h"
+#include "view.h"
 
 namespace feedline {
 
+// Takes every view that has blocks in use through each fork, and knows which children still live.
+//
+// A child reads a frozen view from the lane's file, so lanes must know when it has gone. Such a
+// fork gets an empty memory file, its token, which only the child keeps mapped. The kernel refuses
+// to seal a file against writing while a writable mapping of it exists. Sealing therefore succeeds
+// once the child and its descendants have all exited or exec'ed, whatever descriptors they close.
 class Forks {
  public:
-  using Held = std::list<std::string_view>;
-
   static Forks& instance();
 
-  // Guards this object and every Lane. It is held across fork(), so children find them consistent.
+  // Guards this object and every Lane, LaneWriter and View. It is held across fork(), so children
+  // find them consistent.
   std::mutex mutex;
-  Held held;  // every block that this process has on lease
+
+  void track(View* view) { views_.insert(view); }
+  void untrack(View* view);
 
   // Differs between a process and its descendants.
   uint64_t depth() const { return depth_; }
 
-  // Advances at each watched fork.
+  // Advances at each fork that gets a token.
   uint64_t clock() const { return clock_; }
 
   // Whether a child that was forked between two readings of the clock may still be running.
@@ -47,10 +51,15 @@ class Forks {
   void in_child();
 
   uint64_t depth_ = 0, clock_ = 0, ended_ = 0;
-  std::map<uint64_t, Descriptor> children_;  // clock at the fork -> read end
-  Descriptor for_child_;
-  Descriptor* to_parent_ = nullptr;  // never freed: it must stay open through later forks
-  Held inherited_;
+  std::set<View*> views_;                    // of this process's own lanes
+  std::set<View*> inherited_;                // frozen views of its ancestors' lanes
+  std::map<uint64_t, Descriptor> children_;  // clock at the fork -> token
+  void* new_token_ = MAP_FAILED;             // the mapping for the fork that is under way
+  std::vector<void*> inherited_tokens_;
 };
+
+inline std::unique_lock<std::mutex> lock_lanes() {
+  return std::unique_lock(Forks::instance().mutex);
+}
 
 }  // namespace feedline

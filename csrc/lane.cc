@@ -7,7 +7,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kUnpinInterval{5};
 
-std::unique_lock<std::mutex> lock_lanes() { return std::unique_lock(Forks::instance().mutex); }
+// Each view is a mapping, and the kernel allows a process 65,530 by default.
+constexpr size_t kMostOlderViews = 8;
 
 }  // namespace
 
@@ -41,13 +42,36 @@ void Lane::shrink() {
 void Lane::close() {
   shrink();
   auto lock = lock_lanes();
+  if (inherited()) return;
   warm_bytes_ = 0;
+  older_views_.push_back(std::exchange(view_, nullptr));
+  for (const auto& older : older_views_) {
+    if (auto view = older.lock()) view->forget_file();
+  }
   file_.close_descriptor();
 }
 
 uint64_t Lane::held_bytes() const {
   auto lock = lock_lanes();
   return held_bytes_;
+}
+
+// A frozen view is slower than a shared one, because it copies each page that is written to. So new
+// blocks get a new view after a fork, unless a program that keeps batches and forks again and again
+// has piled up too many.
+std::shared_ptr<View> Lane::view_for(Range block) {
+  const Mapping& file = *file_.window(block.end());
+  if (view_ && view_->size() >= block.end() && !view_->frozen()) return view_;
+  auto unused = [](const std::weak_ptr<View>& view) { return view.expired(); };
+  older_views_.erase(std::remove_if(older_views_.begin(), older_views_.end(), unused),
+                     older_views_.end());
+  if (view_ && view_->size() >= block.end() && !view_->empty() &&
+      older_views_.size() >= kMostOlderViews) {
+    view_->refresh(block, file);
+    return view_;
+  }
+  older_views_.push_back(view_);
+  return view_ = std::make_shared<View>(std::make_shared<Mapping>(fd(), file.size()), fd());
 }
 
 void Lane::release(Pinned block) {
@@ -88,25 +112,17 @@ void Lane::unpin() {
 
 Lease::Lease(std::shared_ptr<Lane> lane, Range range) : lane_(std::move(lane)), range_(range) {
   auto lock = lock_lanes();
-  Forks& forks = Forks::instance();
-  window_ = lane_->file_.window(range.end());
+  view_ = lane_->view_for(range);
   lane_->file_.claim(range);
   lane_->held_bytes_ += range.size;
-  entry_ = forks.held.emplace(forks.held.end(), data(), range.size);
-  since_ = forks.clock();
+  entry_ = view_->add(range);
+  since_ = Forks::instance().clock();
 }
 
 Lease::~Lease() {
   auto lock = lock_lanes();
-  if (lane_->inherited()) {
-    // Forks::detach() may still copy this block, so its mapping has to stay.
-    static auto* windows = new std::set<std::shared_ptr<Mapping>>;
-    windows->insert(window_);
-    return;
-  }
-  Forks& forks = Forks::instance();
-  forks.held.erase(entry_);
-  lane_->release({range_, since_, forks.clock()});
+  view_->remove(entry_);
+  if (!lane_->inherited()) lane_->release({range_, since_, Forks::instance().clock()});
 }
 
 }  // namespace feedline

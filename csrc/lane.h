@@ -11,9 +11,11 @@
 #include "forks.h"
 #include "lane_file.h"
 #include "returns.h"
+#include "view.h"
 
 namespace feedline {
 
+// Knows which blocks are held, and recycles one only when no lease or forked child can see it.
 class Lane {
  public:
   explicit Lane(int fd) : file_(fd), depth_(Forks::instance().depth()) {}
@@ -43,12 +45,15 @@ class Lane {
   };
 
   bool inherited() const { return depth_ != Forks::instance().depth(); }
+  std::shared_ptr<View> view_for(Range block);
   void release(Pinned block);
   void recycle(Range range);
   void unpin();
 
   LaneFile file_;
   uint64_t depth_;
+  std::shared_ptr<View> view_;  // for new leases
+  std::vector<std::weak_ptr<View>> older_views_;
   std::shared_ptr<Returns> returns_;
   uint64_t held_bytes_ = 0, warm_bytes_ = 0;
   std::vector<Pinned> pinned_;
@@ -64,13 +69,13 @@ class Lease {
   Lease& operator=(const Lease&) = delete;
   ~Lease();
 
-  char* data() const { return window_->data() + range_.offset; }
+  char* data() const { return view_->data() + range_.offset; }
 
  private:
   std::shared_ptr<Lane> lane_;
   Range range_;
-  std::shared_ptr<Mapping> window_;
-  Forks::Held::iterator entry_;
+  std::shared_ptr<View> view_;
+  View::Entry entry_;
   uint64_t since_;
 };
 

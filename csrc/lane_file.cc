@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <tuple>
 
 namespace feedline {
 namespace {
@@ -20,7 +21,7 @@ Range widen(Range range, uint64_t step) {
 }
 
 struct stat stat_of(int fd) {
-  struct stat facts{};
+  struct stat facts {};
   fstat(fd, &facts);
   return facts;
 }
@@ -107,6 +108,7 @@ bool LaneFile::collapse(Range range) {
 void LaneFile::trim(uint64_t keep_bytes) {
   uint64_t keep = keep_bytes / kGranuleBytes;
   if (idle_granules_ <= keep + keep / 2) return;
+  bool refused = false;
   // From the top, because new blocks tend to go low.
   for (uint64_t& end = idle_end_; end > 0 && idle_granules_ > keep;) {
     uint64_t start = end;
@@ -117,9 +119,38 @@ void LaneFile::trim(uint64_t keep_bytes) {
       continue;
     }
     Range run{start * kGranuleBytes, (end - start) * kGranuleBytes};
-    madvise(window(run.end())->data() + run.offset, run.size, MADV_REMOVE);
+    refused |= !punch_hole(run) && !remove_through_mapping(run);
     mark(run, Pages::kAbsent);
     end = start;
+  }
+  if (refused) cut_off_absent_end();
+}
+
+bool LaneFile::punch_hole(Range range) {
+  return fallocate(fd_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                   static_cast<off_t>(range.offset), static_cast<off_t>(range.size)) == 0;
+}
+
+// This needs no descriptor, but gVisor does not have it.
+bool LaneFile::remove_through_mapping(Range range) {
+  return madvise(window(range.end())->data() + range.offset, range.size, MADV_REMOVE) == 0;
+}
+
+// Where a file cannot have holes, shortening it is the only way to give pages back.
+void LaneFile::cut_off_absent_end() {
+  uint64_t count = granules_.size();
+  while (count > 0 && granules_[count - 1].pages == Pages::kAbsent) --count;
+  auto size = static_cast<off_t>(count * kGranuleBytes);
+  if (size < stat_of(fd_.get()).st_size) std::ignore = ftruncate(fd_.get(), size);
+}
+
+void LaneFile::close_descriptor() {
+  // Trying it past the end of the file changes nothing, and leaves a window over the whole file.
+  Range beyond{granules_.size() * kGranuleBytes, kGranuleBytes};
+  try {
+    if (remove_through_mapping(beyond)) fd_ = Descriptor();
+  } catch (const std::system_error&) {
+    // There is no room for a window, so trim() will need the descriptor.
   }
 }
 

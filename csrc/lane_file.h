@@ -9,6 +9,7 @@
 
 namespace feedline {
 
+// Counts the bytes in use in each granule of the file, and gives back only granules with none.
 class LaneFile {
  public:
   // Pages are reserved and given back in granules of this size.
@@ -33,8 +34,10 @@ class LaneFile {
   void assume_populated();
 
   int fd() const { return fd_.get(); }
-  void close_descriptor() { fd_ = Descriptor(); }
   uint64_t reserved_bytes() const;
+
+  // The file will not grow again. Its descriptor stays open only if trim() cannot do without.
+  void close_descriptor();
 
  private:
   enum class Pages : uint8_t { kAbsent, kPossible, kReady };
@@ -49,6 +52,9 @@ class LaneFile {
   void mark(Range range, Pages pages);
   bool make_ready(Range range, bool huge);
   bool collapse(Range range);
+  bool remove_through_mapping(Range range);
+  bool punch_hole(Range range);
+  void cut_off_absent_end();
 
   Descriptor fd_;
   Heap heap_;

@@ -22,39 +22,46 @@ LaneWriter::LaneWriter(int fd, const std::vector<Range>& held, std::shared_ptr<R
   file_.assume_populated();
 }
 
+LaneWriter::~LaneWriter() {
+  auto lock = lock_lanes();
+  for (auto& [data, block] : blocks_) block.view->remove(block.entry);
+}
+
 // A process that the dataset forks has a copy of this object, and must not allocate from it.
 bool LaneWriter::inherited() const { return depth_ != Forks::instance().depth(); }
 
 char* LaneWriter::allocate(uint64_t size) {
   if (inherited()) return errno = ENOMEM, nullptr;
-  std::lock_guard lock(mutex_);
+  auto lock = lock_lanes();
   collect_returns();
   Range range = file_.heap().place(round_up(size, kAlignment));
   try {
     if (!file_.reserve(range)) return nullptr;
     const auto& window = file_.window(range.end());
-    if (windows_.empty() || windows_.back() != window) windows_.push_back(window);
+    if (views_.empty() || views_.back().data() != window->data()) views_.emplace_back(window);
   } catch (const std::system_error& error) {
     return errno = error.code().value(), nullptr;
   }
   file_.claim(range);
   live_bytes_ += range.size;
   peak_bytes_ = std::max(peak_bytes_, live_bytes_);
-  char* data = windows_.back()->data() + range.offset;
-  blocks_[data] = {range, false};
+  View& view = views_.back();
+  char* data = view.data() + range.offset;
+  blocks_[data] = {range, &view, view.add(range), false};
   return data;
 }
 
 uint64_t LaneWriter::size_of(const void* data) {
-  std::lock_guard lock(mutex_);
+  auto lock = lock_lanes();
   auto found = blocks_.find(data);
   return found == blocks_.end() ? 0 : found->second.range.size;
 }
 
 bool LaneWriter::free(const void* data) {
-  std::lock_guard lock(mutex_);
+  auto lock = lock_lanes();
   auto found = blocks_.find(data);
   if (found == blocks_.end()) return false;
+  found->second.view->remove(found->second.entry);
   if (!found->second.handed_over) file_.free(found->second.range);
   live_bytes_ -= found->second.range.size;
   blocks_.erase(found);
@@ -62,7 +69,7 @@ bool LaneWriter::free(const void* data) {
 }
 
 Range LaneWriter::hand_over(const void* data) {
-  std::lock_guard lock(mutex_);
+  auto lock = lock_lanes();
   Block& block = blocks_.at(data);
   block.handed_over = true;
   return block.range;
@@ -70,7 +77,7 @@ Range LaneWriter::hand_over(const void* data) {
 
 void LaneWriter::end_batch() {
   {
-    std::lock_guard lock(mutex_);
+    auto lock = lock_lanes();
     uint64_t before = returns_->warm_bytes;
     returns_->warm_bytes = std::max({warm_floor_bytes_, before - before / kWarmDecayBatches,
                                      (peak_bytes_ - start_bytes_) * warm_batches_});
@@ -80,7 +87,8 @@ void LaneWriter::end_batch() {
 }
 
 void LaneWriter::trim(bool everything) {
-  std::lock_guard lock(mutex_);
+  if (inherited()) return;
+  auto lock = lock_lanes();
   collect_returns();
   file_.trim(everything ? 0 : returns_->warm_bytes.load());
 }

@@ -1,22 +1,25 @@
 // The worker's side of a lane: the allocator whose blocks become the consumer's arrays.
 #pragma once
 
+#include <list>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "lane_file.h"
 #include "returns.h"
+#include "view.h"
 
 namespace feedline {
 
+// Allocates from the blocks that the owner does not hold. Any thread may call it, since numpy frees
+// arrays on any. In a forked child it allocates nothing and leaves the lane alone.
 class LaneWriter {
  public:
   // Unused pages are kept warm up to `warm_batches` recent batches, or `warm_floor_bytes`.
   LaneWriter(int fd, const std::vector<Range>& held, std::shared_ptr<Returns> returns,
              uint64_t warm_batches, uint64_t warm_floor_bytes);
+  ~LaneWriter();
 
   // Null, with errno set, when the memory cannot be reserved.
   char* allocate(uint64_t size);
@@ -39,17 +42,18 @@ class LaneWriter {
  private:
   struct Block {
     Range range;
+    View* view;
+    View::Entry entry;
     bool handed_over;
   };
 
   bool inherited() const;
   void collect_returns();
 
-  std::mutex mutex_;  // numpy frees arrays on any thread
   LaneFile file_;
   std::shared_ptr<Returns> returns_;
   uint64_t warm_batches_, warm_floor_bytes_, depth_;
-  std::vector<std::shared_ptr<Mapping>> windows_;
+  std::list<View> views_;  // one for each window; new blocks use the last
   std::unordered_map<const void*, Block> blocks_;
   uint64_t live_bytes_ = 0, start_bytes_ = 0, peak_bytes_ = 0;
 };

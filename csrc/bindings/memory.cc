@@ -204,6 +204,16 @@ void bind_memory(py::module_& module) {
   });
 
   module.def("detach_inherited_blocks", [] { Forks::instance().detach(); });
+
+  // A Python that was built on an old glibc, as conda-forge's is, has neither of these calls.
+  module.def("memory_file", [](const char* name) {
+    Descriptor file = memory_file(name);
+    if (file.get() < 0) throw_errno("memfd_create");
+    return file.release();
+  });
+  module.def("seal", [](int fd) {
+    if (!seal(fd)) throw_errno("fcntl");
+  });
 }
 
 }  // namespace feedline

@@ -9,6 +9,8 @@ from . import _core, lifetime
 
 
 class Arena:
+    """Lends each lane to one worker at a time, and closes them all when the loader goes."""
+
     _all: ClassVar[weakref.WeakSet["Arena"]] = weakref.WeakSet()
 
     def __init__(self, directory: str | os.PathLike[str] | None) -> None:
@@ -27,7 +29,7 @@ class Arena:
         if self._idle:
             return self._idle.pop()
         with (
-            open(os.memfd_create("paddle_ext-arena"), "rb")
+            open(_core.memory_file("paddle_ext-arena"), "rb")
             if self.directory is None
             else tempfile.TemporaryFile(dir=self.directory)
         ) as file:

@@ -74,7 +74,7 @@ def _inherit(job: Job) -> Job:
 
 @contextlib.contextmanager
 def _memory_file(data: bytes) -> Iterator[IO[bytes]]:
-    with open(os.memfd_create("paddle_ext-job"), "wb") as file:
+    with open(_core.memory_file("paddle_ext-job"), "wb") as file:
         file.write(data)
         file.flush()
         yield file

@@ -37,10 +37,10 @@ class ProcessWorker:
         self._arena = arena
         with contextlib.ExitStack() as for_now, contextlib.ExitStack() as on_failure:
             owner_end, worker_end = map(for_now.enter_context, socket.socketpair())
-            memory = os.memfd_create("paddle_ext-channel")
+            memory = _core.memory_file("paddle_ext-channel")
             for_now.callback(os.close, memory)
             self.channel = _core.Channel(owner=True, memory_fd=memory, socket_fd=owner_end.fileno())
-            self._dump = os.memfd_create("paddle_ext-dump")
+            self._dump = _core.memory_file("paddle_ext-dump")
             on_failure.callback(os.close, self._dump)
             self._lane = arena.check_out()
             on_failure.callback(arena.check_in, self._lane)

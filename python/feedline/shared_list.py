@@ -5,7 +5,6 @@ every page of a list that it goes through. These records are pickles in one seal
 """
 
 import array
-import fcntl
 import io
 import operator
 import os
@@ -17,7 +16,7 @@ from multiprocessing import context, reduction
 from types import FunctionType
 from typing import Any, TypeVar, overload
 
-from . import pickling, reports
+from . import _core, pickling, reports
 
 T = TypeVar("T")
 
@@ -54,6 +53,8 @@ class _RecordPickler(pickle.Pickler):
 
 
 class _RecordUnpickler(pickle.Unpickler):
+    """Puts back the classes and functions that _RecordPickler kept aside."""
+
     def __init__(self, data: bytes, definitions: list[Any]) -> None:
         super().__init__(io.BytesIO(data))
         self._definitions = definitions
@@ -67,7 +68,7 @@ class SharedList(Sequence[T]):
     """A read-only sequence of picklable records in shared memory. Each read gives a new copy."""
 
     def __init__(self, items: Iterable[T] = ()) -> None:
-        fd = os.memfd_create("paddle_ext-list", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        fd = _core.memory_file("paddle_ext-list")
         weakref.finalize(self, os.close, fd).atexit = False
         ends, pickler = array.array("Q", [0]), _RecordPickler()
         with open(fd, "wb", buffering=1 << 20, closefd=False) as file:
@@ -75,9 +76,7 @@ class SharedList(Sequence[T]):
                 data = pickler.dumps(item, len(ends) - 1)
                 ends.append(ends[-1] + _write(file, data, ends[-1]))
             _write(file, ends, ends[-1], flush=True)
-        fcntl.fcntl(
-            fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
-        )
+        _core.seal(fd)
         self._fd, self._length, self._index_start = fd, len(ends) - 1, ends[-1]
         self._definitions = list(pickler.definitions)
 

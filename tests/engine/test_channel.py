@@ -11,7 +11,7 @@ from feedline import _core
 
 def pair():
     near, far = socket.socketpair()
-    with near, far, open(os.memfd_create("test"), "rb") as memory:
+    with near, far, open(_core.memory_file("paddle_ext-test"), "rb") as memory:
         return [_core.Channel(end is near, memory.fileno(), end.fileno()) for end in (near, far)]
 
 

@@ -29,7 +29,7 @@ constexpr std::chrono::seconds kForever{1000};
 
 char byte_at(uint64_t position) { return static_cast<char>(position * 2654435761u >> 11); }
 
-Descriptor memory_file() { return Descriptor(memfd_create("stress", 0)); }
+Descriptor memory_file() { return feedline::memory_file("paddle_ext-stress"); }
 
 struct Link {
   Link() {
@@ -181,6 +181,49 @@ void a_forked_child_pins_what_it_can_see() {
   CHECK(next_block().offset == first.offset);
 }
 
+// Neighbouring blocks share pages, and more forks keep a block than a lane has views for.
+void writes_after_a_fork_stay_in_their_process() {
+  auto lane = std::make_shared<Lane>(memory_file().get());
+  auto returns = std::make_shared<Returns>();
+  LaneWriter writer(lane->fd(), lane->lend(returns), returns, 4, 1 << 20);
+  struct Kept {
+    std::unique_ptr<Lease> lease;
+    std::string values;
+    bool intact() const { return std::string_view(lease->data(), values.size()) == values; }
+    void overwrite(char value) {
+      values.assign(values.size(), value);
+      std::memset(lease->data(), value, values.size());
+    }
+  };
+  std::vector<Kept> kept;
+  std::mt19937 random(4);
+  for (int round = 0; round < 200; ++round) {
+    std::string values(64 + random() % 20000, byte_at(round));
+    char* data = writer.allocate(values.size());
+    values.copy(data, values.size());
+    int go[2];
+    CHECK(pipe(go) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+      char byte;
+      bool right = read(go[0], &byte, 1) == 1 && std::string_view(data, values.size()) == values;
+      std::memset(data, 0, values.size());
+      for (Kept& each : kept) right &= each.intact(), each.overwrite(0);
+      kept.clear();
+      _exit(!right);
+    }
+    kept.push_back({std::make_unique<Lease>(lane, writer.hand_over(data)), values});
+    writer.free(data);
+    CHECK(kept.back().intact());
+    kept[random() % kept.size()].overwrite(static_cast<char>(random()));
+    if (random() % 3 == 0) kept.erase(kept.begin() + random() % kept.size());
+    int status;
+    CHECK(write(go[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
+    close(go[0]), close(go[1]);
+    for (const Kept& each : kept) CHECK(each.intact());
+  }
+}
+
 void private_blocks_are_aligned_and_zeroed() {
   PrivateBlocks blocks(2);
   auto churn = [&](unsigned seed) {
@@ -204,6 +247,7 @@ void private_blocks_are_aligned_and_zeroed() {
 int main() {
   alarm(300);
   a_forked_child_pins_what_it_can_see();
+  writes_after_a_fork_stay_in_their_process();
   queue_keeps_every_byte_in_order();
   channels_echo_and_lose_no_wake_up();
   held_blocks_are_never_reused();
