@@ -6,22 +6,23 @@ import re
 import signal
 from pathlib import Path
 
-from . import reports, stacks
+from . import cgroups, reports, stacks
 from .errors import LoaderError
 from .phase import Location
 
 _MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) \S+ ([0-9a-f]+) \S+ \d+ +(/.*)$", re.MULTILINE)
+_KILL_COUNT_FILES = {1: "memory.oom_control", 2: "memory.events"}
 
 
-def out_of_memory_kills() -> int | None:
-    """The count for our control group, or else for the machine."""
-    for file in (
-        "/sys/fs/cgroup/memory.events",
-        "/sys/fs/cgroup/memory/memory.oom_control",
-        "/proc/vmstat",
-    ):
+def out_of_memory_kills(
+    root: Path = cgroups.ROOT, membership: Path = cgroups.MEMBERSHIP
+) -> int | None:
+    """The count for the nearest of our control groups that keeps one, or else for the machine."""
+    groups = cgroups.directories("memory", root, membership)
+    files = [group / _KILL_COUNT_FILES[version] for version, group in groups]
+    for file in (*files, Path("/proc/vmstat")):
         with contextlib.suppress(OSError):
-            if found := re.search(rb"\noom_kill (\d+)", Path(file).read_bytes()):
+            if found := re.search(rb"^oom_kill (\d+)", file.read_bytes(), re.MULTILINE):
                 return int(found[1])
     return None
 
