@@ -8,18 +8,17 @@ import importlib.util
 import sys
 from typing import Any
 
+from ._versions import HOW_TO_INSTALL, require_supported_paddle
+
 if not sys.modules.get("paddle") and importlib.util.find_spec("paddle") is None:
-    raise ModuleNotFoundError(
-        "paddle_ext needs PaddlePaddle: `pip install paddlepaddle` for the CPU, or the"
-        " `paddlepaddle-gpu` build for your accelerator.",
-        name="paddle",
-    )
+    raise ModuleNotFoundError(f"paddle_ext needs PaddlePaddle. {HOW_TO_INSTALL}", name="paddle")
 
 __all__ = ["install"]
 
 
 def install() -> None:
     """Makes `paddle.io.DataLoader` ours, also where Paddle's own modules have bound the name."""
+    require_supported_paddle()
     from ._loader import DataLoader, StockDataLoader
 
     for name, module in list(sys.modules.items()):

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from ._run import run
+from ._versions import require_supported_paddle
 
 
 def main() -> None:
@@ -35,6 +36,7 @@ def main() -> None:
                 run_parser.error("name a script or a module")
             if not options.seconds > 0:
                 doctor.error("--seconds must be above 0")
+            require_supported_paddle()
             from ._doctor import examine
 
             examine(options.target, options.seconds, options.trace)

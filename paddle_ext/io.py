@@ -1,5 +1,9 @@
 """Everything in `paddle.io`, with a faster `DataLoader`, its errors, and `SharedList`."""
 
+from ._versions import require_supported_paddle
+
+require_supported_paddle()  # the imports below fail obscurely on an old Paddle
+
 from paddle import io as _paddle_io
 from paddle.io import (
     BatchSampler,
