@@ -16,7 +16,7 @@ test -d $(1) || $(PYTHON) -m venv $(1)
 FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' --editable '.[$(2)]'
 endef
 
-.PHONY: demo test lint golden soak sanitize packaging ecosystem bench
+.PHONY: demo test lint golden soak sanitize packaging lowest ecosystem bench
 
 $(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
 	$(call install,$(VENV),$*)
@@ -61,6 +61,9 @@ sanitize:
 
 packaging:
 	PYTHON='$(PYTHON)' PADDLE='$(PADDLE)' bash tests/packaging.sh
+
+lowest:
+	PYTHON='$(PYTHON)' bash tests/lowest.sh
 
 ecosystem: $(ECOSYSTEM_VENV)/.ready
 	$(ECOSYSTEM_VENV)/bin/pytest -q -n 2 tests/ecosystem/test_suites.py
