@@ -4,6 +4,7 @@ The sampler is drawn from at fixed points of the caller's own calls, never when 
 finish, so the caller's use of the global generators interleaves with it the same way in every run.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -20,6 +21,7 @@ from .plan import Plan
 from .pool import Ending, Pool
 from .progress import Progress
 from .schedule import Schedule, Task
+from .seeding import Generators
 from .stats import Span, Stats
 from .watchdog import Watchdog
 
@@ -59,6 +61,10 @@ class Epoch:
         self._worker_draws = options.num_workers == 0 and options.seed is None
         # With no workers, seeding takes over the generators that the training loop uses too.
         self._lockstep = options.num_workers == 0 and options.seed is not None
+        # The caller lends them, not the loading thread, so that it has them back after a timeout.
+        self._loan = contextlib.ExitStack()
+        if self._lockstep:
+            self._lent = Generators(job.framework, {} if job.iterable else job.user_code)
         self._schedule = Schedule(
             options.pool_size,
             progress.next_stream if job.iterable else pool.next_worker,
@@ -109,6 +115,9 @@ class Epoch:
             except BaseException as error:
                 self._abort(error)
                 raise
+            finally:
+                if self._lockstep:
+                    self._loan.close()
             if batch is None:
                 self._finish()
                 raise StopIteration
@@ -161,6 +170,8 @@ class Epoch:
         while True:
             if self._to_free_worker:
                 pool.collect(None)
+            if self._lockstep:
+                self._loan.enter_context(self._lent.borrowed())
             self._fill(self._depth + 1)
             task = schedule.take() or self._wait()
             if task is None:
@@ -175,6 +186,8 @@ class Epoch:
             while self._lockstep and pool.queues[0]:
                 self._wait_once(0, None, started)
                 pool.collect(None)
+            if self._lockstep:
+                self._loan.close()
             batch: FlatBatch | None = outcome.batch
             if prepare and batch is not None:
                 prepare(batch)

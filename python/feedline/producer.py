@@ -81,9 +81,6 @@ class Producer:
         if self._start_failure:
             return self._start_failure
         try:
-            if self._generators and not self._job.options.in_processes:
-                with self._generators.borrowed():
-                    return self._produce(order)
             return self._produce(order)
         except SystemExit:
             raise

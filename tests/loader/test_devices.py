@@ -277,3 +277,20 @@ def test_accelerators_are_hidden_until_worker_init_fn_gives_one_back(method):
     """,
         CUDA_VISIBLE_DEVICES="2,3",
     )
+
+
+def test_a_timeout_leaves_the_place_and_the_position(on_simdev):
+    on_simdev("""
+    import contextlib, threading
+    paddle.set_device("simdev:0")
+    release, got = threading.Event(), []
+    loader = DataLoader(Samples(lambda i: release.wait() if i == 5 else i, 10), seed=0, timeout=1)
+    with contextlib.suppress(WorkerTimeout):
+        for batch in loader:
+            got.append(batch.item())
+    assert paddle.get_device() == "simdev:0"
+    resumed = DataLoader(range(10), seed=0)
+    resumed.set_state_dict(loader.state_dict())
+    release.set()
+    assert got + values(resumed) == list(range(10))
+    """)
