@@ -39,12 +39,13 @@ lint: $(VENV)/.test
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 test: lint
 	$(VENV)/bin/pytest -q -n 3
 
 golden: $(VENV)/.test
-	$(VENV)/bin/pytest -q tests/errors --update-golden
+	$(VENV)/bin/pytest -q tests/engine/base/reports --update-golden
 
 soak: $(VENV)/.test
 	$(VENV)/bin/python tests/soak.py --epochs 2000 --workers 2

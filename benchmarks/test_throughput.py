@@ -5,7 +5,7 @@ import statistics
 import pytest
 
 from contenders import CONTENDERS
-from feedline.cpus import usable_cpus
+from paddle_ext._cli.cpus import usable_cpus
 from runner import Runner
 from workloads import AGAINST_PEERS, AGAINST_STOCK, WORKLOADS
 

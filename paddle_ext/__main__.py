@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from ._run import run
+from ._cli.run import run
 from ._versions import require_supported_paddle
 
 
@@ -37,7 +37,7 @@ def main() -> None:
             if not options.seconds > 0:
                 doctor.error("--seconds must be above 0")
             require_supported_paddle()
-            from ._doctor import examine
+            from ._cli.doctor import examine
 
             examine(options.target, options.seconds, options.trace)
 

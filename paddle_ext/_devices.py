@@ -10,10 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from feedline import fork_gate, lifetime, reports
-from feedline.epoch import Epoch
-from feedline.fields import FlatBatch
-from feedline.watchdog import STALL_SECONDS
+from feedline import STALL_SECONDS, Epoch, fields, fork_gate, lifetime, reports
 
 from . import _paddle
 from ._tensors import OnCard, for_this_mode, to_dense, to_tensors
@@ -128,7 +125,7 @@ class Delivery:
             self._copier = _Copier(pin_memory)
             lifetime.on_release(self, self._copier.close)
 
-    def next(self) -> tuple[FlatBatch, list[Any]]:
+    def next(self) -> tuple[fields.FlatBatch, list[Any]]:
         if self._on_cpu:
             batch = self._epoch.next()
             return batch, to_tensors(batch.arrays)
@@ -142,7 +139,7 @@ class Delivery:
             raise
         return batch, for_this_mode(batch.staged.future.result())
 
-    def _put_on_place(self, batch: FlatBatch) -> None:
+    def _put_on_place(self, batch: fields.FlatBatch) -> None:
         place = self._place(0)
         self._stage(batch, place)
         self._stage_upcoming()
@@ -161,7 +158,7 @@ class Delivery:
         for turns_ahead, batch in enumerate(self._epoch.upcoming(self._ahead), 1):
             self._stage(batch, self._place(turns_ahead))
 
-    def _stage(self, batch: FlatBatch, place: Any) -> None:
+    def _stage(self, batch: fields.FlatBatch, place: Any) -> None:
         if batch.staged is None:
             values = [each if isinstance(each, OnCard) else to_dense(each) for each in batch.arrays]
             batch.staged, batch.arrays = self._copier.submit(values, place), []

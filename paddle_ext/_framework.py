@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import paddle
 
-from feedline.job import Identity
+from feedline import Identity
 
 from . import _paddle, _tensors
 

@@ -1,16 +1,13 @@
 """The loader's iterator: Paddle's forms of a batch, and its profiler."""
 
+import dataclasses
 import os
 import threading
 from typing import Any
 
 import paddle
 
-from feedline import reports
-from feedline.engine import Engine
-from feedline.job import Job
-from feedline.plan import Sampling
-from feedline.stacks import user_traceback
+from feedline import Demand, Engine, Job, Sampling, reports, user_traceback
 
 from . import _paddle
 from ._devices import Delivery, is_cpu
@@ -44,7 +41,8 @@ class DataLoaderIterator(_paddle.IteratorBase):
         self._batches_per_step = len(used)
         ahead = loader.reader_buffer_size * len(used) if loader.use_buffer_reader else 0
         copies_ahead = ahead > 0 and not all(map(is_cpu, used))
-        self._epoch = engine.begin(job, sampling, _depth(job, len(places), ahead, copies_ahead))
+        demand = Demand(len(places), ahead, copies_ahead)
+        self._epoch = engine.begin(dataclasses.replace(job, demand=demand), sampling)
         self._delivery = Delivery(self._epoch, used, loader.pin_memory, ahead, job.options.timeout)
         self._step_lock = threading.RLock()
 
@@ -99,14 +97,3 @@ class DataLoaderIterator(_paddle.IteratorBase):
         if len(dense) != len(self._feed_names):
             raise reports.feed_mismatch(self._feed_names, len(dense))
         return dict(zip(self._feed_names, dense, strict=True))
-
-
-def _depth(job: Job, places: int, buffered: int, copies_ahead: bool) -> int:
-    """How many batches are in flight between steps. It decides when the sampler is drawn from."""
-    options = job.options
-    if options.num_workers:
-        depth = options.prefetch_factor * max(options.num_workers, places)
-        return max(depth, 2) if copies_ahead else depth  # one to copy while the next one loads
-    if options.seed is not None:
-        return buffered if copies_ahead else 0  # loading then runs only while the caller waits
-    return options.prefetch_factor * places + buffered

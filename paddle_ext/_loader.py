@@ -12,10 +12,19 @@ from typing import Any, Literal, ParamSpec, TypeVar
 import paddle
 from paddle import io
 
-from feedline.engine import Engine
-from feedline.epoch import Skipped
-from feedline.errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
-from feedline.job import Job, Options, require_integer
+from feedline import (
+    NOT_GIVEN,
+    Engine,
+    Job,
+    LoaderError,
+    Options,
+    SharedList,
+    SharedMemoryExhausted,
+    Skipped,
+    WorkerCrashed,
+    WorkerTimeout,
+    require_integer,
+)
 
 from . import _sampling
 from ._datasets import as_arrays
@@ -64,7 +73,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
     Args:
         shared_memory_dir: Put batches in unlinked files of this directory, not in anonymous memory.
         uint16: What uint16 arrays hold: integers ("int32") or bfloat16 bits ("bfloat16").
-        start_method: How workers start: "fork", "forkserver", "spawn" or "thread".
+        start_method: How workers start: "fork" (the default), "forkserver", "spawn" or "thread".
         seed: Makes each batch a function of this seed, the rank, the epoch and its number.
         in_order: False delivers whichever batch is ready first.
         max_restarts: How many crashed or timed-out workers may be replaced in an epoch.
@@ -91,23 +100,18 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         worker_init_fn: Callable[[int], None] | None = None,
         persistent_workers: bool = False,
         *,
-        shared_memory_dir: str | os.PathLike[str] | None = None,
-        uint16: Literal["int32", "bfloat16"] | None = None,
-        start_method: Literal["fork", "forkserver", "spawn", "thread"] = "fork",
-        seed: int | None = None,
-        in_order: bool = True,
-        max_restarts: int = 0,
-        max_skipped: int = 0,
+        shared_memory_dir: str | os.PathLike[str] | None = NOT_GIVEN,
+        uint16: Literal["int32", "bfloat16"] | None = NOT_GIVEN,
+        start_method: Literal["fork", "forkserver", "spawn", "thread"] = NOT_GIVEN,
+        seed: int | None = NOT_GIVEN,
+        in_order: bool = NOT_GIVEN,
+        max_restarts: int = NOT_GIVEN,
+        max_skipped: int = NOT_GIVEN,
     ) -> None:
-        # In one attribute, because subclasses have their own `seed` and the like.
+        arguments = dict(locals())
+        # Those that were given, in one attribute, because subclasses have their own `seed` too.
         self._extra_options: dict[str, Any] = {
-            "shared_memory_dir": shared_memory_dir,
-            "uint16": uint16,
-            "start_method": start_method,
-            "seed": seed,
-            "in_order": in_order,
-            "max_restarts": max_restarts,
-            "max_skipped": max_skipped,
+            name: arguments[name] for name in _EXTRAS if arguments[name] is not NOT_GIVEN
         }
         Options(num_workers, prefetch_factor, timeout, persistent_workers, **self._extra_options)
         require_integer("reader_buffer_size", reader_buffer_size, 1 if use_buffer_reader else 0)
@@ -170,16 +174,26 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the loader was made, and the shared memory in use now."""
-        return engine_of(self).stats()
+        engine = engine_of(self)
+        return engine.stats.summary(engine.shared_memory_bytes)
 
     @property
     def skipped(self) -> list[Skipped]:
         """The samples that `max_skipped` has left out of the newest epoch: `.index`, `.error`."""
-        return engine_of(self).record.skipped
+        return engine_of(self).stats.skipped
 
+
+_EXTRAS = tuple(DataLoader.__init__.__kwdefaults__ or ())
 
 # Tracebacks and pickles should show the names that users import.
-for _public in (DataLoader, LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout):
+for _public in (
+    DataLoader,
+    LoaderError,
+    SharedList,
+    SharedMemoryExhausted,
+    WorkerCrashed,
+    WorkerTimeout,
+):
     _public.__module__ = "paddle_ext.io"
 
 

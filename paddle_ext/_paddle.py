@@ -153,15 +153,22 @@ def borrow_cpu_generator() -> Iterator[None]:
 
 def set_process_worker_info(**fields: Any) -> None:
     worker._worker_info = worker.WorkerInfo(**fields)
-    vars(_this_thread).clear()  # a worker thread may have forked this process
+    # A worker thread may have forked this process.
+    vars(threading.current_thread()).pop("paddle_worker_info", None)
 
 
-_this_thread = threading.local()
+def _get_worker_info() -> Any:
+    """Runs in the namespace of Paddle's worker module, so it cannot use this one's globals."""
+    import threading
+
+    return getattr(threading.current_thread(), "paddle_worker_info", globals()["_worker_info"])
 
 
 def set_thread_worker_info(**fields: Any) -> None:
-    """Swaps the code of get_worker_info, because every module has bound that name already."""
-    _this_thread.info = worker.WorkerInfo(**fields)
-    worker._paddle_ext_thread = _this_thread
-    lookup = eval("lambda: getattr(_paddle_ext_thread, 'info', _worker_info)", vars(worker))
-    worker.get_worker_info.__code__ = lookup.__code__
+    """Makes get_worker_info() answer for this thread.
+
+    Paddle's function reads one global, and datasets have bound it by name already. So neither a
+    new value nor a new function would do: the function itself has to get new code.
+    """
+    vars(threading.current_thread())["paddle_worker_info"] = worker.WorkerInfo(**fields)
+    worker.get_worker_info.__code__ = _get_worker_info.__code__

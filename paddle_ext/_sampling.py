@@ -6,9 +6,7 @@ from typing import Any
 
 from paddle import io
 
-from feedline import reports
-from feedline.job import require_integer
-from feedline.plan import Sampling
+from feedline import Sampling, reports, require_integer
 
 _RANDOM = (io.RandomSampler, io.WeightedRandomSampler, io.SubsetRandomSampler)
 _STATELESS = (

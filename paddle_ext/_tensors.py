@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 import paddle
 
-from feedline.fields import BFLOAT16, Array, DeviceArray, Lender, opaque_dtype, own, view_dlpack
+from feedline import fields
 
 from . import _paddle
 
 Tensor = paddle.Tensor
 
-_FLOAT8 = {opaque_dtype(name, 1): name for name in ("float8_e4m3fn", "float8_e5m2")}
-_DLPACK_CODES = {BFLOAT16: 4} | {
+_FLOAT8 = {fields.opaque_dtype(name, 1): name for name in ("float8_e4m3fn", "float8_e5m2")}
+_DLPACK_CODES = {fields.BFLOAT16: 4} | {
     np.dtype(letter): code
     for letters, code in [("bhil", 0), ("BIL", 1), ("efd", 2), ("FD", 5), ("?", 6)]
     for letter in letters
 }
 if not hasattr(paddle, "uint64"):  # older releases have no such tensors
     del _DLPACK_CODES[np.dtype("uint32")], _DLPACK_CODES[np.dtype("uint64")]
-_OPAQUE = {"bfloat16": BFLOAT16} | {name: dtype for dtype, name in _FLOAT8.items()}
+_OPAQUE = {"bfloat16": fields.BFLOAT16} | {name: dtype for dtype, name in _FLOAT8.items()}
 
-lender = Lender(_paddle.dense_from_dlpack, _paddle.clear_dense, _DLPACK_CODES)
+lender = fields.Lender(_paddle.dense_from_dlpack, _paddle.clear_dense, _DLPACK_CODES)
 
 
 @functools.cache
@@ -42,7 +42,7 @@ def to_dlpack(value: Any) -> object | None:
         return None
 
 
-def to_array(value: object) -> Array | None:
+def to_array(value: object) -> fields.Array | None:
     """A view where possible: Tensor.numpy() copies the whole of what a slice was taken from.
 
     The view keeps the storage alive. Keeping the Tensor would not do, because `contiguous()`,
@@ -57,10 +57,10 @@ def to_array(value: object) -> Array | None:
     capsule = to_dlpack(tensor) if tensor.place.is_cpu_place() else None
     if capsule is None:
         return np.asarray(tensor.numpy()).view(dtype)
-    return view_dlpack(capsule, dtype)
+    return fields.view_dlpack(capsule, dtype)
 
 
-class OnCard(DeviceArray):
+class OnCard(fields.DeviceArray):
     """A contiguous DenseTensor on an accelerator. It is never empty.
 
     It is sliced and stacked with plain copies within its card. Those need no kernels, select no
@@ -87,7 +87,7 @@ class OnCard(DeviceArray):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: Any) -> "OnCard | Array":
+    def __getitem__(self, index: Any) -> "OnCard | fields.Array":
         if not isinstance(index, int | np.integer):
             return np.asarray(self.download()[index])
         row = _paddle.dense_row(self.dense, range(len(self))[index])
@@ -96,7 +96,7 @@ class OnCard(DeviceArray):
     def is_on(self, place: Any) -> bool:
         return bool(_paddle.same_place(self.place, place))
 
-    def download(self) -> Array:
+    def download(self) -> fields.Array:
         return np.array(self.dense).view(self.dtype)
 
     def stack(self, others: list[Any]) -> "OnCard | None":
@@ -128,7 +128,7 @@ def reduce(tensor: Any) -> tuple[Any, ...]:
 def to_dense(array: Any) -> Any:
     """A DenseTensor on the CPU, over a batch's array. Arrays of text, dates and the like stay."""
     if type(array) is OnCard:
-        array = own(array.download())
+        array = fields.own(array.download())
     if dense := lender.lend([array]):
         return dense[0]
     if array.dtype in _FLOAT8 and paddle.in_dynamic_mode():

@@ -24,8 +24,7 @@ from paddle.io import (
     random_split,
 )
 
-from feedline.errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
-from feedline.shared_list import SharedList
+from feedline import LoaderError, SharedList, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
 
 from ._loader import DataLoader
 

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .fields import Rules
+from feedline.model.fields import Rules
 
 _T = TypeVar("_T")
 

@@ -3,100 +3,91 @@
 from collections.abc import Callable
 from time import monotonic
 
-from . import reports
-from .errors import LoaderError, WorkerCrashed, WorkerTimeout
-from .launch import BOOT_SECONDS
-from .phase import Phase
-from .pool import Pool
+from feedline.base import LoaderError, Phase, WorkerCrashed, WorkerTimeout, reports
+from feedline.crew import Crew
+from feedline.pools.protocol import BOOT_SECONDS, Fault
 
 STALL_SECONDS = 60.0
-# Deaths that no socket reveals, and a Ctrl-C that another thread took, are noticed this often.
+# Deaths, and a Ctrl-C that another thread took, are noticed this often.
 PATROL_SECONDS = 0.1
 # After a death, the other workers get this long for the batches that come before the lost one.
 _EARLIER_BATCHES_SECONDS = 0.2
 
 
 class Watchdog:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self._options = pool.job.options
+    """Keeps one epoch's clocks, and decides whether a worker is still worth waiting for."""
+
+    def __init__(self, crew: Crew) -> None:
+        self._crew, self._options = crew, crew.job.options
         self._restarts = 0
-        self._dead_worker = -1
-        self._died_at = 0.0
-        self._stall_logged_for: dict[int, float] = {}
+        self._heard_at = [monotonic()] * crew.job.policy.workers
         self._silences: dict[int, tuple[float, float, float]] = {}  # since, last look, length
-        self.death: LoaderError | None = None
-        self.next_patrol = monotonic() + PATROL_SECONDS
+        self._stall_logged_for: dict[int, float] = {}
+        self._dead_worker, self._died_at = 0, 0.0
+        self.death: LoaderError | None = None  # the first that could not be healed
 
-    def patrol(self, redo: Callable[[int], None]) -> None:
-        """Heals the deaths that it may, and notes the first that it may not."""
-        self.next_patrol = monotonic() + PATROL_SECONDS
-        while self.death is None and (found := self._pool.find_death()):
-            worker, error = found
-            if not self._heal(worker, error, redo):
-                self._dead_worker, self._died_at = worker, monotonic()
-                self.death = self._final(error)
-        pool = self._pool
-        if not (self._options.in_order or self.death or pool.starving):
-            # While the others deliver, nobody waits for a stuck worker.
-            pool.collect(None)
-            for worker, queue in enumerate(pool.queues):
-                if queue:
-                    self.check(worker, 0, redo)
+    def hear(self, worker: int) -> None:
+        self._heard_at[worker] = monotonic()
 
-    def check(self, worker: int, waiting_since: float, redo: Callable[[int], None]) -> float:
-        """Raises if `worker` is not worth waiting for. Else returns how long to wait for now."""
+    def take_fault(self, worker: int, fault: Fault, replace: Callable[[int], None]) -> None:
+        error = fault.explain(self._crew.whereabouts(worker))
+        if self.death is None and not self._heal(worker, error, replace):
+            self._dead_worker, self._died_at, self.death = worker, monotonic(), self._final(error)
+
+    def check(self, awaited: int, since: float, replace: Callable[[int], None]) -> float:
+        """Raises if the wait that began at `since` is in vain, or returns how long to go on."""
         now = monotonic()
         if self.death and (
-            worker == self._dead_worker or now > self._died_at + _EARLIER_BATCHES_SECONDS
+            awaited == self._dead_worker or now > self._died_at + _EARLIER_BATCHES_SECONDS
         ):
             raise self.death
-        pool, timeout = self._pool, self._options.timeout
-        since = max(waiting_since if self._options.in_order else 0, pool.heard_at[worker])
-        silence = self._silence(worker, since, now)
+        if self._options.in_order:
+            return self._check_silence(awaited, max(since, self._heard_at[awaited]), now, replace)
+        return self.check_all(replace)
+
+    def check_all(self, replace: Callable[[int], None]) -> float:
+        """Out of order, others go on delivering, so the loop may never wait for a stuck worker."""
+        queues = () if self._options.in_order else self._crew.schedule.queues
+        busy = [worker for worker, queue in enumerate(queues) if queue]
+        waits = [self._check_silence(n, self._heard_at[n], monotonic(), replace) for n in busy]
+        return min(waits, default=PATROL_SECONDS)
+
+    def _check_silence(
+        self, worker: int, since: float, now: float, replace: Callable[[int], None]
+    ) -> float:
+        # A long gap between two looks does not count: the whole job may have been suspended.
+        began, looked, silence = self._silences.get(worker, (since, since, 0))
+        if began != since:
+            looked, silence = since, 0
+        silence += min(now - looked, 2 * PATROL_SECONDS)
+        self._silences[worker] = since, now, silence
+        timeout, pool = self._options.timeout, self._crew.pool
+        if silence < (timeout or STALL_SECONDS):
+            return min((timeout or STALL_SECONDS) - silence, PATROL_SECONDS)
+        at = self._crew.whereabouts(worker)
+        worker = worker if at.worker is None else at.worker
         if not timeout:
-            if silence > STALL_SECONDS and self._stall_logged_for.get(worker) != since:
+            if self._stall_logged_for.get(worker) != since:
                 self._stall_logged_for[worker] = since
-                at = pool.whereabouts(worker)
-                reports.log.warning(reports.stalled(at, STALL_SECONDS, *pool.stack(worker)))
+                reports.log.warning(reports.stalled(at, STALL_SECONDS, pool.stack(worker)))
             return PATROL_SECONDS
-        left = timeout - silence
-        if left > 0:
-            return min(left, PATROL_SECONDS)
-        importing = (
-            self._options.start_method == "spawn" and pool.status(worker).phase <= Phase.LOAD
-        )
-        if importing and left > -BOOT_SECONDS:
+        importing = at.start_method == "spawn" and at.phase <= Phase.LOAD
+        if importing and silence < timeout + BOOT_SECONDS:
             return PATROL_SECONDS
-        at = pool.whereabouts(worker)
-        if pool.heard_at[worker] <= since:
-            error = reports.timed_out(at, timeout, *pool.stack(worker))
-            if not self._heal(worker, error, redo):
-                raise self._final(error)
+        error = reports.timed_out(at, timeout, pool.stack(worker))
+        if not self._heal(worker, error, replace):
+            raise self._final(error)
+        self._silences.clear()
         return 0
 
-    def _silence(self, worker: int, since: float, now: float) -> float:
-        """How long we have watched the worker say nothing.
-
-        A long gap between two looks does not count, because the whole job may have been suspended.
-        """
-        began, looked, length = self._silences.get(worker, (since, since, 0))
-        if began != since:
-            looked, length = since, 0
-        length += min(now - looked, 2 * PATROL_SECONDS)
-        self._silences[worker] = since, now, length
-        return length
-
-    def _heal(self, worker: int, error: LoaderError, redo: Callable[[int], None]) -> bool:
+    def _heal(self, worker: int, error: LoaderError, replace: Callable[[int], None]) -> bool:
         limit = self._options.max_restarts
         if self._restarts == limit or not isinstance(error, WorkerCrashed | WorkerTimeout):
             return False
         self._restarts += 1
         reports.log.warning(reports.restarted(error, self._restarts, limit))
-        # A stream is resumed by replaying it, which takes the seeds that it had.
-        self._pool.replace(worker, same_seeds=self._pool.job.iterable)
-        self._pool.heard_at[worker] = monotonic()
-        redo(worker)
+        replace(worker)
+        self.hear(worker)
         return True
 
     def _final(self, error: LoaderError) -> LoaderError:

@@ -1,0 +1,38 @@
+"""Where in its work a worker is."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+class Phase(enum.IntEnum):
+    """Mirrors Phase in csrc/ipc/status.h."""
+
+    BOOT = 0  # a new interpreter, importing
+    LOAD = 1  # unpickling the dataset
+    INIT = 2
+    IDLE = 3
+    SAMPLE = 4  # drawing from the sampler
+    OPEN = 5  # iter(dataset), and its state
+    FETCH = 6
+    COLLATE = 7
+    WRITE = 8
+
+
+@dataclass(frozen=True)
+class Location:
+    """What a report says about the place of a failure."""
+
+    phase: Phase
+    worker: int | None = None  # None in the training process
+    position: int = 0  # in `indices`, or in the worker's stream
+    pid: int | None = None
+    start_method: str | None = None  # "thread" for the loading thread too; None outside a worker
+    cut_connections: bool = False  # whether TCP connections were made to look closed in it
+    rank: int | None = None  # None outside distributed jobs
+    indices: Sequence[Any] | None = None  # None for an iterable dataset
+
+    @property
+    def sample(self) -> Any:
+        return self.position if self.indices is None else self.indices[self.position]

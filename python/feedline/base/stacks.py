@@ -1,0 +1,68 @@
+"""Python stacks as a user should see them: without the engine's own frames."""
+
+import itertools
+import os
+import re
+import traceback
+from collections.abc import Iterable
+from types import TracebackType
+from typing import NamedTuple
+
+_ENGINE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_THREAD_HEADING = re.compile(r"^(Current thread|Thread) 0x.*$", re.MULTILINE)
+
+
+class Frame(NamedTuple):
+    """One line of a stack."""
+
+    file: str
+    line: int
+    function: str
+
+
+def _in_engine(file: str) -> bool:
+    return file.startswith(_ENGINE_DIRECTORY)
+
+
+def user_traceback(trace: TracebackType | None, *hidden: str) -> TracebackType | None:
+    """Also leaves out the frames of files in the `hidden` directories."""
+    entries = []
+    while trace:
+        if not trace.tb_frame.f_code.co_filename.startswith((_ENGINE_DIRECTORY, *hidden)):
+            entries.append(trace)
+        trace = trace.tb_next
+    for entry in reversed(entries):
+        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return trace
+
+
+def frames_of(summaries: Iterable[traceback.FrameSummary]) -> list[Frame]:
+    return [Frame(each.filename, each.lineno or 0, each.name) for each in summaries]
+
+
+def render(frames: list[Frame]) -> str:
+    """Of frames that run oldest first, those inside the worker's loop that are not the engine's."""
+    inside = itertools.takewhile(lambda frame: not _is_worker_loop(frame), reversed(frames))
+    shown = [(*frame, None) for frame in inside if not _in_engine(frame.file)]
+    return "".join(traceback.format_list(shown[::-1]))
+
+
+def _is_worker_loop(frame: Frame) -> bool:
+    """A forked worker's stack goes on into the frames that its parent had."""
+    return frame.function == "serve" and _in_engine(frame.file)
+
+
+def dump(frames: list[Frame]) -> bytes:
+    """Writes frames as faulthandler does."""
+    lines = [f'  File "{file}", line {line} in {name}\n' for file, line, name in reversed(frames)]
+    return "".join(["Current thread 0x0:\n", *lines]).encode("ascii", "backslashreplace")
+
+
+def parse(dumped: bytes, crashed: bool) -> list[Frame]:
+    """From faulthandler's output, the thread that crashed or else the main one, which is last."""
+    pieces = _THREAD_HEADING.split(dumped.decode("unicode_escape", "replace"))
+    threads = list(zip(pieces[1::2], pieces[2::2], strict=True))
+    current = [text for heading, text in threads if crashed and heading == "Current thread"]
+    text = (current or [text for _, text in threads] or [""])[-1]
+    return [Frame(file, int(line), name) for file, line, name in _DUMPED_FRAME.findall(text)][::-1]

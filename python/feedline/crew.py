@@ -1,0 +1,76 @@
+"""A pool together with the record of what its workers have been asked to do."""
+
+import dataclasses
+import functools
+import threading
+
+from feedline import _core
+from feedline.base import Location, Phase, lifetime
+from feedline.model import Job
+from feedline.model.messages import Fetch
+from feedline.order.schedule import Schedule, Slot
+from feedline.pools.protocol import Ending, Pool
+
+
+class Crew:
+    """Serves one epoch or, if persistent, one after another. Only the newest may use it.
+
+    Its workers end when it is closed, when nothing refers to it any more, and at exit.
+    """
+
+    def __init__(self, pool: Pool, job: Job, base_seed: int) -> None:
+        self.pool, self.job, self.base_seed = pool, job, base_seed
+        self.lock = threading.Lock()  # threads may share an iterator
+        lifetime.on_release(self, functools.partial(_abandon, pool, self.lock))
+        policy = job.policy
+        self.schedule = Schedule(
+            policy.workers, job.options.in_order, policy.most_queued, policy.pool == "lockstep"
+        )
+        self._turn = 0
+        self._closed = False
+
+    def can_do(self, job: Job) -> bool:
+        return not self._closed and self.job.same_as(job)
+
+    def take_turn(self) -> int:
+        """Makes every earlier epoch's turn invalid."""
+        self._turn += 1
+        return self._turn
+
+    def is_turn(self, turn: int) -> bool:
+        return turn == self._turn
+
+    def close(self, ending: Ending) -> None:
+        self._closed = True
+        self.schedule.clear()
+        _core.uninterrupted(functools.partial(self.pool.close, ending))
+
+    def whereabouts(self, worker: int) -> Location:
+        at = self.pool.inspect(worker)
+        queue = self.schedule.queues[worker if at.worker is None else at.worker]
+        if not queue and at.phase > Phase.IDLE:  # it has answered, and not yet said so
+            at = dataclasses.replace(at, phase=Phase.IDLE)
+        return self._complete(at, queue[0] if queue else None)
+
+    def locate(self, slot: Slot, phase: int, position: int) -> Location:
+        """Where a failure that a slot's outcome tells of has happened."""
+        at = Location(Phase.SAMPLE) if slot.worker is None else self.pool.inspect(slot.worker)
+        at = dataclasses.replace(at, phase=Phase(phase), worker=slot.worker, position=position)
+        return self._complete(at, slot)
+
+    def _complete(self, at: Location, slot: Slot | None) -> Location:
+        task = slot.task if slot else None
+        return dataclasses.replace(
+            at,
+            worker=None if self.job.policy.anonymous else at.worker,
+            start_method=None if at.phase is Phase.SAMPLE else at.start_method,
+            rank=self.job.rank,
+            indices=task.indices if isinstance(task, Fetch) else None,
+        )
+
+
+def _abandon(pool: Pool, lock: threading.Lock) -> None:
+    locked = lock.acquire(timeout=Ending.ORDERLY.value)  # at exit a daemon thread may be loading
+    pool.close(Ending.ABANDONED)
+    if locked:
+        lock.release()

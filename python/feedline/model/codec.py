@@ -1,0 +1,68 @@
+"""Turns messages into bytes and back. How a batch's arrays travel is up to the caller."""
+
+import pickle
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from feedline.base import Phase, reports
+from feedline.model import pickling, remote_error
+from feedline.model.fields import Array, FlatBatch
+from feedline.model.messages import Failed, Loaded
+
+
+class Codec:
+    """Knows one transport's kinds of message. Each decodes as the type that was encoded."""
+
+    def __init__(self, *kinds: type) -> None:
+        self._kinds = (Loaded, Failed, *kinds)
+        self._numbers = {kind: number for number, kind in enumerate(self._kinds)}
+
+    def encode(self, message: Any, dumps: Callable[[Any, int], bytes] = pickle.dumps) -> bytes:
+        """For any message but a Loaded. A plain tuple pickles much faster than an instance."""
+        if type(message) is Failed:
+            return dumps((1, remote_error.pack(message.error), *message[1:]), -1)
+        return dumps((self._numbers[type(message)], *message), -1)
+
+    def encode_loaded(self, loaded: Loaded, send_arrays: Callable[[list[Array]], Any]) -> bytes:
+        """`send_arrays` returns what `decode`'s `take_arrays` needs to find them."""
+        batch, parts = loaded.batch, None
+        if batch is not None:
+            try:
+                objects = pickling.dump_objects(batch.objects) if batch.objects else b""
+            except pickling.NotPortable as problem:
+                path = batch.path_of_object(problem.number)
+                raise reports.not_portable(path, "pickled", problem.error) from None
+            ticket = send_arrays(batch.arrays)
+            parts = batch.structure, ticket, batch.atoms, objects, len(batch.objects)
+        skipped = [(at, remote_error.pack(error)) for at, error in loaded.skipped]
+        collate_seconds = monotonic() - loaded.started - loaded.fetch_seconds  # with the sending
+        costs = loaded.fetch_seconds, loaded.idle_seconds, loaded.started, loaded.samples
+        rest = loaded.nbytes, loaded.slow, loaded.stream
+        return pickle.dumps((0, parts, skipped, collate_seconds, *costs, *rest), -1)
+
+    def decode(self, data: Any, take_arrays: Callable[[Any], list[Array]] = list) -> Any:
+        number, *values = pickle.loads(data)
+        kind = self._kinds[number]
+        if kind is Loaded:
+            return _decode_loaded(take_arrays, *values)
+        if kind is Failed:
+            values[0] = remote_error.unpack(values[0])
+        return kind(*values)
+
+
+def _decode_loaded(
+    take_arrays: Callable[[Any], list[Array]], parts: Any, skipped: list[Any], *rest: Any
+) -> Loaded | Failed:
+    loaded = Loaded(None, skipped and [(at, remote_error.unpack(e)) for at, e in skipped], *rest)
+    if parts is not None:
+        structure, ticket, atoms, objects, count = parts
+        batch = loaded.batch = FlatBatch(structure, take_arrays(ticket), atoms, [None] * count)
+        try:
+            if count:
+                batch.objects = pickling.load_objects(objects, count)
+        except pickling.NotPortable as problem:
+            path = batch.path_of_object(problem.number)
+            error = reports.not_portable(path, "unpickled", problem.error)
+            return Failed(error, Phase.WRITE, loaded.stream.samples - 1 if loaded.stream else 0)
+    return loaded

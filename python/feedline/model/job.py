@@ -1,0 +1,116 @@
+"""What a loader is asked to do: options, user code, and the framework's hooks."""
+
+import functools
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from numpy.typing import NDArray
+
+from feedline.model.options import Options
+from feedline.model.policy import Demand, Policy
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who a worker is, as `get_worker_info` tells it."""
+
+    id: int
+    num_workers: int
+    base_seed: int
+    generation: int = 0  # how many workers have had this id before
+
+
+class Framework(Protocol):
+    """What the engine needs of a tensor library. It must pickle."""
+
+    reducers: ClassVar[dict[type, Any]]  # for pickling each of its tensor types as part of a job
+
+    def to_array(self, value: object) -> NDArray[Any] | None:
+        """A tensor's values, which may alias it; None for anything else."""
+
+    def to_dlpack(self, value: object) -> object | None:
+        """A DLPack capsule of a dense tensor; None for anything else."""
+
+    def is_dense(self, tensor: Any, /) -> bool: ...
+
+    def copy_on_device(self, value: object) -> Any:
+        """A DeviceArray with a copy of a tensor that can stay on its device; else None."""
+
+    def enter_process(self) -> None:
+        """Keeps this process off every device. It runs before the dataset is unpickled."""
+
+    def identify_process(self, identity: Identity, dataset: object) -> None: ...
+
+    def enter_thread(self, identity: Identity | None, dataset: object) -> None:
+        """Makes this thread a worker, or (None) the one that loads when there are no workers."""
+
+    def seed(self, seed: int) -> None: ...
+
+    def borrow_generator(self) -> AbstractContextManager[None]:
+        """Within this, draws come from the generator that `seed` sets. It is restored after."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. It is read anew from the loader for each epoch."""
+
+    dataset: Any
+    framework: Framework
+    options: Options
+    iterable: bool = False
+    batched: bool = True  # False: each sample is a batch
+    drop_last: bool = False
+    collate_fn: Callable[[Any], Any] | None = None
+    worker_init_fn: Callable[[int], None] | None = None
+    rank: int | None = None  # of this process, in a distributed job
+    shard: int | None = None  # which part of the data this loader has, if it is one of several
+    stands_for: Any = None  # the user's dataset, where `dataset` is a quicker stand-in for it
+    demand: Demand = Demand()  # noqa: RUF009 (it is a tuple)
+
+    def __post_init__(self) -> None:
+        for name in ("collate_fn", "worker_init_fn"):
+            if (function := getattr(self, name)) is not None and not callable(function):
+                raise TypeError(f"{name} must be callable or None, not {function!r}")
+        if not self.iterable:
+            return
+        options = self.options
+        if options.max_skipped:
+            raise ValueError(
+                "max_skipped needs a map-style dataset: an iterator that has raised is finished,"
+                " so the rest of its samples would be lost"
+            )
+        replays = options.max_restarts and not self.stream_has_state
+        if replays and options.persistent_workers and options.seed is None:
+            raise ValueError(
+                "max_restarts with persistent_workers and an iterable dataset needs seed=, or"
+                " state_dict and set_state_dict on the dataset: a new worker could not otherwise"
+                " repeat the stream of the one that it replaces"
+            )
+
+    def same_as(self, other: "Job") -> bool:
+        """Whether workers that were started for `other` can do this job."""
+
+        def original(job: Job) -> Any:
+            return job.dataset if job.stands_for is None else job.stands_for
+
+        settings = operator.attrgetter(
+            "options", "batched", "drop_last", "collate_fn", "worker_init_fn", "shard"
+        )
+        return original(self) is original(other) and bool(settings(self) == settings(other))
+
+    @property
+    def stream_has_state(self) -> bool:
+        return self.iterable and all(
+            callable(getattr(self.dataset, name, None)) for name in ("state_dict", "set_state_dict")
+        )
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return Policy.resolve(self.options, self.iterable, self.demand)
+
+    @property
+    def user_code(self) -> dict[str, Any]:
+        return {"dataset": self.dataset, "collate_fn": self.collate_fn}

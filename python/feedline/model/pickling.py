@@ -1,0 +1,247 @@
+"""Pickling between a loader and its workers, such that classes keep their identity.
+
+A class that has no importable name, such as a local one or a notebook's, travels back as its id in
+the loader's process. A forked worker has the same ids; any other is sent a table of them.
+"""
+
+import contextlib
+import functools
+import io
+import os
+import pickle
+import sys
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from multiprocessing import context, reduction
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from feedline.base import reports
+from feedline.model import paths
+from feedline.model.job import Framework, Job
+
+_MOST_PATH_STEPS = 50
+
+# In a worker that was not forked: what came with the job.
+_shipped_classes: dict[type, int] = {}
+_shipped_fds: list[int] = []
+
+_classes_by_id: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+
+
+def is_importable(kind: type | FunctionType) -> bool:
+    found: Any = sys.modules.get(kind.__module__)
+    for name in kind.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is kind and _is_findable(kind.__module__)
+
+
+def _is_findable(module: str) -> bool:
+    """Whether a new interpreter can import it, which a script or a module loaded by path is not."""
+    return module != "__main__" and _is_on_path(module.partition(".")[0], tuple(sys.path))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_on_path(package: str, _path: tuple[str, ...]) -> bool:
+    return any(finder.find_spec(package, None) for finder in sys.meta_path)
+
+
+def class_id(kind: type) -> int:
+    return _shipped_classes.get(kind, id(kind))
+
+
+def find_class(number: int, name: str) -> type | None:
+    if number not in _classes_by_id:
+        kinds, seen = [object], set()
+        while kinds:
+            kind = kinds.pop()
+            if id(kind) == number:
+                _classes_by_id[number] = kind
+                break
+            if id(kind) not in seen:
+                seen.add(id(kind))
+                kinds += type.__subclasses__(kind)
+    found = _classes_by_id.get(number)
+    return found if found and found.__name__ == name else None
+
+
+class _BatchPickler(pickle.Pickler):
+    """Sends a class that came with the job back as a reference to the original."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value in _shipped_classes:
+            return find_class, (class_id(value), value.__name__)
+        return NotImplemented
+
+
+class NotPortable(Exception):
+    """The object with this number in a batch cannot be pickled, or unpickled."""
+
+    def __init__(self, number: int, error: Exception) -> None:
+        self.number, self.error = number, error
+
+
+def dump_objects(objects: list[Any]) -> bytes:
+    """One after another, so that a failure tells which it was."""
+    buffer = io.BytesIO()
+    pickler = (_BatchPickler if _shipped_classes else pickle.Pickler)(buffer, protocol=-1)
+    for number, value in enumerate(objects):
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            raise NotPortable(number, error) from None
+    return buffer.getvalue()
+
+
+def load_objects(data: bytes, count: int) -> list[Any]:
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    objects = []
+    try:
+        for _ in range(count):
+            objects.append(unpickler.load())
+    except Exception as error:
+        raise NotPortable(len(objects), error) from None
+    return objects
+
+
+@dataclass
+class _ShippedFd:
+    """Stands in a pickle for a descriptor that travels beside it."""
+
+    number: int
+
+    def detach(self) -> int:
+        return os.dup(_shipped_fds[self.number])
+
+
+@dataclass
+class Shipment:
+    """A job, pickled once for all workers. To multiprocessing, this is a process being spawned."""
+
+    data: bytes = b""
+    fds: list[int] = field(default_factory=list)
+    modules: set[str] = field(default_factory=set)
+    classes: dict[type, int] = field(default_factory=dict)
+
+    DupFd = _ShippedFd
+
+    def duplicate_for_child(self, fd: int) -> int:
+        if fd not in self.fds:
+            self.fds.append(fd)
+        return self.fds.index(fd)
+
+
+class _JobPickler(cloudpickle.Pickler):
+    """Pickles a job, and notes the modules, classes and descriptors that it needs."""
+
+    def __init__(
+        self,
+        file: io.BytesIO,
+        shipment: Shipment,
+        cleanup: contextlib.ExitStack,
+        framework: Framework,
+    ) -> None:
+        super().__init__(file)
+        self._cleanup = cleanup
+        self._shipment = shipment
+        self._reducers = framework.reducers | {
+            kind: reducer
+            for kind, reducer in reduction.ForkingPickler(io.BytesIO()).dispatch_table.items()
+            if getattr(reducer, "__module__", "").startswith("multiprocessing")
+            and kind is not MethodType
+        }
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            self._meet(value.__name__)
+        elif isinstance(value, type | FunctionType):
+            self._meet(value.__module__)
+            if isinstance(value, type) and not is_importable(value):
+                self._shipment.classes[value] = id(value)
+        elif reducer := self._reducers.get(type(value)):
+            return reducer(value)
+        return super().reducer_override(value)
+
+    def _meet(self, name: str) -> None:
+        module = sys.modules.get(name)
+        if module is None or name == "__main__" or name in self._shipment.modules:
+            return
+        if _is_findable(name):
+            self._shipment.modules.add(name)
+        elif (
+            str(getattr(module, "__file__", "")).endswith(".py")
+            and name not in cloudpickle.list_registry_pickle_by_value()
+        ):
+            cloudpickle.register_pickle_by_value(module)
+            self._cleanup.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+@contextlib.contextmanager
+def _spawning(shipment: Shipment) -> Iterator[None]:
+    """Locks, shared values and pipes let themselves be pickled only for a new process."""
+    context.set_spawning_popen(shipment)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        context.set_spawning_popen(None)
+
+
+def _pickle(framework: Framework, value: object) -> Shipment:
+    shipment, buffer = Shipment(), io.BytesIO()
+    with _spawning(shipment), contextlib.ExitStack() as cleanup:
+        pickler = _JobPickler(buffer, shipment, cleanup, framework)
+        pickler.dump(framework)
+        pickler.dump(value)
+        pickler.dump(dict(shipment.classes))
+    shipment.data = buffer.getvalue()
+    return shipment
+
+
+def ship(job: Job) -> Shipment:
+    try:
+        return _pickle(job.framework, job)
+    except Exception as error:
+        roots = [*job.user_code.items(), ("worker_init_fn", job.worker_init_fn)]
+        raise reports.not_shippable(
+            _culprit(job.framework, roots), job.options.start_method, error
+        ) from None
+
+
+def receive(data: bytes, fds: list[int]) -> Job:
+    _shipped_fds[:] = fds
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    unpickler.load().enter_process()
+    job: Job = unpickler.load()
+    _shipped_classes.update(unpickler.load())
+    return job
+
+
+def _culprit(framework: Framework, roots: list[paths.Part]) -> str:
+    """Follows whatever fails to pickle inwards, backing out of cycles."""
+    seen: dict[int, object] = {}
+
+    def fails(value: object) -> bool:
+        try:
+            _pickle(framework, value)
+        except Exception:
+            return True
+        return False
+
+    def search(parts: Iterator[paths.Part], steps: int) -> str | None:
+        for step, value in parts:
+            if id(value) in seen:
+                continue
+            seen[id(value)] = value
+            if not fails(value):
+                continue
+            inner = [*paths.parts(value, whole=True), *paths.code_parts(value, (object,))]
+            if steps < _MOST_PATH_STEPS and (rest := search(iter(inner), steps + 1)) is not None:
+                return step + rest
+            if not any(id(part) in seen and fails(part) for _, part in inner):
+                return step
+        return None
+
+    return search(iter(roots), 0) or "The dataset"

@@ -1,0 +1,65 @@
+"""Works out once, from the options, how an epoch is to be run."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from feedline.model.options import Options
+
+# Where any worker may take any batch, loading runs ahead of a slow one by up to this much.
+_LOOKAHEAD_BYTES = 256 << 20
+_LOOKAHEAD_BATCHES_PER_WORKER = 32
+
+
+class Demand(NamedTuple):
+    """How the training loop takes its batches."""
+
+    places: int = 1
+    buffered: int = 0  # batches that it wants ready beyond the workers' own
+    copies_ahead: bool = False  # whether it copies those to a device during the step
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Every decision that depends on more than one option, so that no later code makes it again."""
+
+    # In "lockstep", one thread loads with the loop's own generators, so only while the loop waits.
+    pool: Literal["processes", "threads", "lockstep"]
+    workers: int  # at least 1
+    anonymous: bool  # the user has asked for no workers: no worker info, init function or number
+    persistent: bool
+    depth: int  # tasks in flight between steps, which decides when the sampler is drawn from
+    depth_at_start: int
+    most_depth: int  # what the depth may grow to while the batches fit in `lookahead_bytes`
+    lookahead_bytes: int
+    most_queued: int | None  # tasks go to the worker with fewest, up to this; None for in turn
+    defers_draws: bool  # the loading thread draws a batch's indices just before loading, as stock's
+    reseeds_copies: bool  # the generators that user code holds would repeat in each worker
+
+    @classmethod
+    def resolve(cls, options: Options, iterable: bool, demand: Demand) -> "Policy":
+        workers, seeded = options.num_workers, options.seed is not None
+        lockstep = seeded and not workers
+        if workers:
+            depth = options.prefetch_factor * max(workers, demand.places)
+            depth = max(depth, 2 * demand.copies_ahead)  # one to copy while the next one loads
+        elif lockstep:
+            depth = demand.buffered * demand.copies_ahead
+        else:
+            depth = options.prefetch_factor * demand.places + demand.buffered
+        any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
+        looks_ahead = any_worker and not iterable
+        persistent = options.persistent_workers and workers > 0
+        copied_again = options.in_processes and (workers > 1 or not persistent)
+        return cls(
+            pool="processes" if options.in_processes else "lockstep" if lockstep else "threads",
+            workers=max(workers, 1),
+            anonymous=not workers,
+            persistent=persistent,
+            depth=depth,
+            depth_at_start=0 if lockstep else depth,
+            most_depth=_LOOKAHEAD_BATCHES_PER_WORKER * workers if looks_ahead else depth,
+            lookahead_bytes=_LOOKAHEAD_BYTES if looks_ahead else 0,
+            most_queued=options.prefetch_factor if any_worker else None,
+            defers_draws=not workers and not seeded,
+            reseeds_copies=copied_again and not seeded and not iterable,
+        )

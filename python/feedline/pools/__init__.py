@@ -1,0 +1,1 @@
+"""The kinds of worker. Each is a class that meets `protocol.Pool`."""

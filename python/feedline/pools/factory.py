@@ -1,0 +1,29 @@
+"""Starts the kind of pool that a policy names."""
+
+from feedline.model import Job
+from feedline.pools.process.arena import Arena
+from feedline.pools.process.launch import Launcher
+from feedline.pools.process.pool import ProcessPool
+from feedline.pools.protocol import Pool
+from feedline.pools.threads import LockstepPool, ThreadPool
+
+
+class PoolFactory:
+    """Belongs to one loader, and keeps what its pools reuse: the arena and the fork server."""
+
+    def __init__(self) -> None:
+        self._arena = Arena(None)
+        self._launcher = Launcher()
+
+    @property
+    def shared_memory_bytes(self) -> int:
+        return self._arena.reserved_bytes
+
+    def start(self, job: Job, base_seed: int) -> Pool:
+        if job.policy.pool != "processes":
+            return {"threads": ThreadPool, "lockstep": LockstepPool}[job.policy.pool](
+                job, base_seed
+            )
+        if self._arena.directory != job.options.shared_memory_dir:
+            self._arena = Arena(job.options.shared_memory_dir)
+        return ProcessPool(job, base_seed, self._arena, self._launcher)

@@ -1,0 +1,147 @@
+"""One worker process, as the training process sees it."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from feedline import _core
+from feedline.base import Phase
+from feedline.model import PRIVATE_MEMORY, Array, Identity
+from feedline.pools.process import serve
+from feedline.pools.process.arena import Arena
+from feedline.pools.process.launch import Start
+from feedline.pools.process.wire import CODEC, Spilled, Starved
+
+_EXIT_SLICE_SECONDS = 0.02
+_LAST_WORDS_SECONDS = 0.2  # for a crashing worker to write its stack
+_STACK_WAIT_SECONDS = 0.2
+_STACK_POLL_SECONDS = 0.01
+
+
+class WorkerHandle:
+    """Owns one worker's process, channel and lane, from its start until `release`."""
+
+    def __init__(
+        self,
+        start: Start,
+        arena: Arena,
+        identity: Identity,
+        warm_batches: int,
+        warm_floor_bytes: int,
+    ) -> None:
+        self.identity = identity
+        # These four belong to the recovery of shared memory.
+        self.starved: Starved | None = None
+        self.retried = False
+        self.trims_owed = 0
+        self.held_back: list[bytes] = []  # tasks that it has not been sent yet
+        self._arena = arena
+        with contextlib.ExitStack() as for_now, contextlib.ExitStack() as on_failure:
+            owner_end, worker_end = map(for_now.enter_context, socket.socketpair())
+            memory = _core.memory_file("paddle_ext-channel")
+            for_now.callback(os.close, memory)
+            self.channel = _core.Channel(owner=True, memory_fd=memory, socket_fd=owner_end.fileno())
+            self._dump = _core.memory_file("paddle_ext-dump")
+            on_failure.callback(os.close, self._dump)
+            self._lane = arena.check_out()
+            on_failure.callback(arena.check_in, self._lane)
+            held = self._lane.lend(self.channel.returns)
+            self._process = start(
+                serve.Setup(identity, held, warm_batches, warm_floor_bytes),
+                serve.Endpoints(memory, worker_end.fileno(), self._lane.fileno(), self._dump),
+                owner_end,
+            )
+            on_failure.pop_all()
+        self.pid = self._process.pid
+        self.status = self.channel.status
+        self._reaped = False
+        self._exit_code: int | None = None
+
+    def receive(self) -> Any:
+        """The next message; None if there is none."""
+        data = self.channel.receive()
+        if data is None:
+            return None
+        message = CODEC.decode(data, self._take_arrays)
+        if type(message) is Spilled:
+            return CODEC.decode(self._take_arrays((message.manifest, []))[0], self._take_arrays)
+        return message
+
+    def _take_arrays(self, ticket: tuple[bytes, list[Any]]) -> list[Array]:
+        return _core.unpack(ticket[0], ticket[1], self._lane, PRIVATE_MEMORY)
+
+    def send_held_back(self) -> None:
+        while self.held_back:
+            self.channel.send(self.held_back.pop(0))
+
+    def ended(self) -> bool:
+        return self._reaped or self._process.ended()
+
+    def dumped(self) -> bytes:
+        return os.pread(self._dump, os.fstat(self._dump).st_size, 0)
+
+    def dump_stack(self) -> bytes:
+        """Works with the GIL held, because faulthandler writes from the signal handler."""
+        if self.status.phase == Phase.BOOT or self.ended():
+            return b""  # with no handler yet, the signal would kill it
+        os.kill(self.pid, serve.STACK_SIGNAL)
+        deadline, dumped = time.monotonic() + _STACK_WAIT_SECONDS, b""
+        while time.monotonic() < deadline:
+            # Nothing marks the end of the dump, so we wait until it has stopped growing.
+            time.sleep(_STACK_POLL_SECONDS)
+            previous, dumped = dumped, self.dumped()
+            if dumped and dumped == previous:
+                break
+        os.ftruncate(self._dump, 0)
+        os.lseek(self._dump, 0, os.SEEK_SET)
+        return dumped
+
+    def cancel(self) -> None:
+        self.status.cancelled = True
+        self.channel.kill(signal.SIGTERM)
+
+    @property
+    def busy(self) -> bool:
+        """Whether it may be in the middle of user code."""
+        return self.status.phase not in (Phase.IDLE, Phase.WRITE)
+
+    def wait_for_exit(self, deadline: Callable[[], float]) -> bool:
+        """The deadline is asked for again and again, since it can move."""
+        hang_up = select.poll()
+        hang_up.register(self.channel, select.POLLHUP)
+        while not self.ended():
+            left = deadline() - time.monotonic()
+            # A process that the worker has forked keeps the socket open, hence the slices.
+            if hang_up.poll(1000 * max(min(left, _EXIT_SLICE_SECONDS), 0)):
+                break
+            if left <= 0:
+                return False
+        return True
+
+    def reap(self) -> int | None:
+        """Kills it if it still runs. Returns its exit code."""
+        if not self._reaped:
+            self._reaped = True
+            self._exit_code = self._process.reap()
+        return self._exit_code
+
+    def finish_off(self) -> int | None:
+        """For a worker that is dying. Returns the exit code that it would have had by itself."""
+        deadline = time.monotonic() + _LAST_WORDS_SECONDS
+        self.wait_for_exit(lambda: deadline)
+        exit_code, cause = _core.uninterrupted(self.reap), self.channel.cause
+        if not cause:
+            return exit_code
+        return cause - serve.EXITED if cause >= serve.EXITED else -cause
+
+    def release(self) -> None:
+        """Kills it if it still runs. Nothing more can be received."""
+        self.reap()
+        os.close(self._dump)
+        with contextlib.suppress(OSError):  # a lane that cannot be mapped is not used again
+            self._arena.check_in(self._lane)

@@ -1,0 +1,106 @@
+"""Cures what a worker process would otherwise inherit: signals, thread pools, offsets, devices."""
+
+import contextlib
+import ctypes
+import gc
+import os
+import signal
+import sys
+from typing import Any
+
+import threadpoolctl
+
+from feedline import _core
+from feedline.base import affinity
+from feedline.pools.process.descriptors import Descriptors
+
+_WORKER_ENVIRONMENT = {
+    **{
+        f"{kind}_VISIBLE_DEVICES": "" for kind in ("CUDA", "HIP", "ROCR", "XPU", "MLU", "ASCEND_RT")
+    },
+    "JAX_PLATFORMS": "cpu",
+    **{f"{kind}_NUM_THREADS": "1" for kind in ("OMP", "MKL", "OPENBLAS")},
+    "OPENCV_FOR_THREADS_NUM": "1",
+}
+
+ALL_SIGNALS = frozenset(map(int, signal.valid_signals()))
+# The parent decides what Ctrl-C means. Outside the terminal's process group, the other two would
+# stop a worker whose subprocess (ffmpeg, say) touches the terminal.
+_IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTTIN, signal.SIGTTOU)
+# Schedulers send these to a whole job. If the parent handles one, it must not kill a worker.
+_JOB_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# A worker inherits no timer, so these come only when its own code has set one, and wants them.
+TIMER_SIGNALS = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def become_worker(parent: int) -> None:
+    """Ties a new process to its parent, and sets up its signals, which were blocked until now."""
+    os.setpgid(0, 0)  # so that whatever it starts can be killed with it
+    _core.die_with_parent(parent)
+    signal.set_wakeup_fd(-1)
+    for number in ALL_SIGNALS:
+        if callable(signal.getsignal(number)) and number not in TIMER_SIGNALS:
+            signal.signal(number, signal.SIG_IGN if number in _JOB_SIGNALS else signal.SIG_DFL)
+    for number in (signal.SIGTERM, signal.SIGCHLD):  # these may have handlers from C
+        signal.signal(number, signal.SIG_DFL)
+    for number in _IGNORED_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def restrict_environment() -> None:
+    os.environ.update(_WORKER_ENVIRONMENT)
+    for name in affinity.BINDING_VARIABLES:
+        os.environ.pop(name, None)
+
+
+def keep_freed_memory() -> None:
+    """glibc would unmap each large sample, and the next would fault its pages in again."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+def limit_thread_pools(libraries: list[Any]) -> None:
+    for library in libraries:
+        functions = ctypes.CDLL(library.filepath, os.RTLD_NOLOAD)
+        if library.prefix == "libgomp":
+            # The parent's team of threads is gone, and any region that used it would hang.
+            functions.omp_set_max_active_levels(0)
+        if library.internal_api == "openblas" and hasattr(functions, "blas_cpu_number"):
+            # Its setter would first start a full team of spinning threads.
+            ctypes.c_int.in_dll(functions, "blas_cpu_number").value = 1
+        else:
+            library.set_num_threads(1)
+    if opencv := sys.modules.get("cv2"):
+        with contextlib.suppress(AttributeError):  # half imported
+            opencv.setNumThreads(0)
+
+
+def thread_pools() -> list[Any]:
+    """The loaded libraries that limit_thread_pools has work to do on."""
+    return [
+        library
+        for library in threadpoolctl.ThreadpoolController().lib_controllers
+        if library.prefix == "libgomp" or (library.get_num_threads() or 1) > 1
+    ]
+
+
+class Inheritance:
+    """What a forked worker must undo. It is noted just before the fork, and undone in the child."""
+
+    def __init__(self, user_code: list[Any], several_workers: bool) -> None:
+        self._thread_pools = thread_pools()
+        self._cpus = affinity.unpinned_cpus()
+        self.descriptors = Descriptors(user_code, several_workers)
+
+    def cure(self) -> None:
+        """In the child."""
+        gc.freeze()  # or collecting the parent's garbage would run its finalizers here
+        affinity.openmp_cpus()  # Intel's OpenMP pins again when first asked, so ask before we unpin
+        affinity.run_on(self._cpus)
+        restrict_environment()
+        limit_thread_pools(self._thread_pools)
+        self.descriptors.separate()

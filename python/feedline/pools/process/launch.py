@@ -1,0 +1,82 @@
+"""The three ways to start a worker process."""
+
+import contextlib
+import os
+import pickle
+import socket
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from feedline import _core
+from feedline.base import fork_gate, reports
+from feedline.model import Job, pickling
+from feedline.pools.process import hygiene, processes, serve, shipped
+from feedline.pools.process.fork_server import ForkServer
+from feedline.pools.process.serve import Endpoints, Setup
+from feedline.pools.protocol import BOOT_SECONDS
+
+Start = Callable[[Setup, Endpoints, socket.socket], processes.Process]
+
+_MOST_SHIPPED_FDS = shipped.MOST_FDS - len(Endpoints._fields) - 2
+
+
+class Launcher:
+    """Starts one loader's worker processes. Its fork server lives as long as it does."""
+
+    def __init__(self) -> None:
+        self._server: ForkServer | None = None
+        self.cut_connections = False  # whether the newest workers lost any TCP connection
+
+    @contextlib.contextmanager
+    def starting(self, job: Job) -> Iterator[Start]:
+        """Does once what all the workers that are about to start have in common."""
+        if job.options.start_method == "fork":
+            with fork_gate.closed():
+                several = job.options.num_workers > 1
+                inheritance = hygiene.Inheritance(list(job.user_code.values()), several)
+                self.cut_connections = bool(inheritance.descriptors.connections)
+                yield lambda setup, fds, _: processes.fork(
+                    inheritance, lambda: serve.serve(setup, fds, lambda: _inherit(job))
+                )
+            return
+        shipment = pickling.ship(job)
+        if len(shipment.fds) > _MOST_SHIPPED_FDS:
+            raise reports.too_many_shared_objects(len(shipment.fds), _MOST_SHIPPED_FDS)
+        modules = sorted(shipment.modules)
+        server = (
+            self._ready_server(modules, job) if job.options.start_method == "forkserver" else None
+        )
+        with _memory_file(shipment.data) as job_file:
+
+            def start(setup: Setup, fds: Endpoints, owner_end: socket.socket) -> processes.Process:
+                with _memory_file(
+                    pickle.dumps((setup, modules, shipped.surroundings()))
+                ) as setup_file:
+                    sent = [*fds, setup_file.fileno(), job_file.fileno(), *shipment.fds]
+                    if server:
+                        return server.fork(sent)
+                    socket.send_fds(owner_end, [b"."], sent)
+                    with socket.socket(fileno=os.dup(fds.socket)) as worker_end:
+                        return processes.spawn(shipped.run_spawned, worker_end)
+
+            yield start
+
+    def _ready_server(self, modules: list[str], job: Job) -> ForkServer:
+        if self._server is None or not self._server.alive():
+            self._server = _core.uninterrupted(ForkServer)
+        timeout = job.options.timeout
+        self._server.preload(modules, timeout + BOOT_SECONDS if timeout else None)
+        return self._server
+
+
+def _inherit(job: Job) -> Job:
+    job.framework.enter_process()
+    return job
+
+
+@contextlib.contextmanager
+def _memory_file(data: bytes) -> Iterator[IO[bytes]]:
+    with open(_core.memory_file("paddle_ext-job"), "wb") as file:
+        file.write(data)
+        file.flush()
+        yield file

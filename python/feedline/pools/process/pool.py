@@ -1,0 +1,166 @@
+"""The pool of worker processes, as the training process runs it."""
+
+import dataclasses
+import errno
+import functools
+import pickle
+from time import monotonic
+
+import cloudpickle
+
+from feedline import _core
+from feedline.base import LoaderError, Location, Phase, reports, stacks
+from feedline.model import Identity, Job
+from feedline.model.messages import Alive, Deferred, Loaded, Task
+from feedline.pools.process import postmortem, shutdown
+from feedline.pools.process.arena import Arena
+from feedline.pools.process.descriptors import fill_standard_descriptors
+from feedline.pools.process.handle import WorkerHandle
+from feedline.pools.process.launch import Launcher, Start
+from feedline.pools.process.recovery import Recovery
+from feedline.pools.process.wire import CODEC, Starved, Trimmed
+from feedline.pools.protocol import Ending, Event, Fault
+
+_WARM_FLOOR_BYTES = 4 << 20
+_SHARED_ARRAY_BYTES = 4 << 10  # smaller arrays travel inside their message
+_NO_ROOM = (errno.ENOSPC, errno.EFBIG, errno.ENOMEM)
+# A death that no socket reveals, because the worker's own child holds it open, is noticed so often.
+_ROLL_CALL_SECONDS = 0.05
+
+
+class ProcessPool:
+    """A Pool of processes that write their batches to the arena. Each death is reported once."""
+
+    def __init__(self, job: Job, base_seed: int, arena: Arena, launcher: Launcher) -> None:
+        self._job, self._arena, self._launcher = job, arena, launcher
+        self._dumps = pickle.dumps if job.options.start_method == "fork" else cloudpickle.dumps
+        self._reads_all = job.policy.most_queued is not None  # to know which worker is free
+        self._workers: list[WorkerHandle] = []
+        self._channels: list[_core.Channel] = []  # of those that are not known to be dead
+        self._recovery = Recovery(self._workers, arena)
+        self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
+        size = job.policy.workers
+        fill_standard_descriptors()
+        try:
+            self._start([Identity(number, size, base_seed) for number in range(size)])
+        except BaseException:
+            self.close(Ending.URGENT)
+            raise
+
+    def _start(self, identities: list[Identity]) -> None:
+        self._kills_before = postmortem.out_of_memory_kills()
+        with self._launcher.starting(self._job) as start:
+            for identity in identities:
+                _core.uninterrupted(functools.partial(self._start_one, start, identity))
+        self._cut_connections = self._launcher.cut_connections
+
+    def _start_one(self, start: Start, identity: Identity) -> None:
+        # A lane keeps pages for the prefetched batches plus three: the batch in use, the previous
+        # one (still referenced while next() runs), and slack for fragmentation.
+        warm_batches, policy = self._job.options.prefetch_factor + 3, self._job.policy
+        warm_floor_bytes = max(_WARM_FLOOR_BYTES, policy.lookahead_bytes // policy.workers)
+        try:
+            worker = WorkerHandle(start, self._arena, identity, warm_batches, warm_floor_bytes)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            at = Location(Phase.BOOT, rank=self._job.rank)
+            raise self._exhausted(Starved(_core.CHANNEL_BYTES, error.errno), at) from None
+        self._workers.insert(identity.id, worker)
+        self._channels.append(worker.channel)
+
+    def submit(self, worker: int, task: Task | Deferred) -> None:
+        data = CODEC.encode(task, self._dumps)
+        if self._recovery.active:  # its batch would take the room that is being made
+            self._workers[worker].held_back.append(data)
+            self._recovery.start_over()
+        else:
+            self._workers[worker].channel.send(data)
+
+    def poll(self, awaited: int | None, seconds: float) -> list[tuple[int, Event]]:
+        events: list[tuple[int, Event]] = []
+        recovering, broken = self._recovery.active, False
+        if recovering and seconds and awaited is not None:
+            starved = self._workers[awaited]
+            if not self._recovery.advance(starved) and starved.starved:
+                return [(awaited, Fault(functools.partial(self._exhausted, starved.starved)))]
+        if awaited is None or recovering or self._reads_all:
+            reading, channel = self._workers, None
+        else:
+            reading, channel = [self._workers[awaited]], self._workers[awaited].channel
+        if seconds:
+            broken = _core.wait(self._channels, channel, seconds)
+        for worker in reading:
+            self._read(worker, events)
+        if recovering:  # a worker that recovery holds up is not stuck
+            progress = bool(events)
+            events += [(n, Alive()) for n in range(len(reading)) if progress or n != awaited]
+        if broken or ((seconds or awaited is None) and monotonic() > self._next_roll_call):
+            self._call_roll(events)
+        return events
+
+    def _read(self, worker: WorkerHandle, events: list[tuple[int, Event]]) -> None:
+        try:
+            while (message := worker.receive()) is not None:
+                kind = type(message)
+                if kind is Loaded:
+                    if message.nbytes >= _SHARED_ARRAY_BYTES:
+                        self._recovery.undelivered.add(message.batch)
+                    if worker.retried:
+                        worker.retried = False
+                        self._recovery.start_over()
+                elif kind is Starved or kind is Trimmed:
+                    self._recovery.note(worker, message)
+                    message = Alive()
+                events.append((worker.identity.id, message))
+        except OSError as error:  # this process has no room to map the worker's batch
+            starved = Starved(self._arena.reserved_bytes, error.errno or 0)
+            events.append((worker.identity.id, Fault(functools.partial(self._exhausted, starved))))
+
+    def _call_roll(self, events: list[tuple[int, Event]]) -> None:
+        self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
+        for worker in self._workers:
+            if worker.channel in self._channels and (worker.channel.broken or worker.ended()):
+                self._channels.remove(worker.channel)  # it would end every wait at once
+                exit_code = worker.finish_off()
+                self._read(worker, events)
+                facts = exit_code, worker.dumped(), worker.status.fault_address, self._kills_before
+                events.append(
+                    (worker.identity.id, Fault(functools.partial(postmortem.explain, *facts)))
+                )
+
+    def _exhausted(self, starved: Starved, at: Location) -> LoaderError:
+        arena = self._arena
+        in_use = arena.reserved_bytes + arena.others_reserved_bytes()
+        sizes = starved.needed_bytes, in_use, arena.held_bytes
+        return reports.exhausted(at, *sizes, arena.directory, starved.errno)
+
+    def inspect(self, worker: int) -> Location:
+        handle = self._workers[worker]
+        if handle.starved:
+            handle = self._workers[self._recovery.blocker(worker)]
+        where = Phase(handle.status.phase), handle.identity.id, handle.status.position, handle.pid
+        return Location(*where, self._job.options.start_method, self._cut_connections)
+
+    def stack(self, worker: int) -> str | None:
+        if postmortem.is_stopped(self._workers[worker].pid):
+            return None
+        return stacks.render(stacks.parse(self._workers[worker].dump_stack(), crashed=False))
+
+    def restart(self, worker: int, same_seeds: bool) -> None:
+        identity = self._workers[worker].identity
+        if not same_seeds:
+            identity = dataclasses.replace(identity, generation=identity.generation + 1)
+        old = self._workers[worker].channel
+        self._channels = [channel for channel in self._channels if channel is not old]
+        _core.uninterrupted(lambda: self._workers.pop(worker).release())
+        self._start([identity])
+
+    def dismiss(self) -> None:
+        for channel in self._channels:
+            channel.close()
+        self._channels = []  # their exits are no deaths
+
+    def close(self, ending: Ending) -> None:
+        self._channels = []
+        shutdown.stop(self._workers, ending)

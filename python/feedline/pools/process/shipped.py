@@ -1,0 +1,60 @@
+"""How a worker that is not a fork of its loader gets its descriptors, surroundings and job."""
+
+import contextlib
+import importlib
+import os
+import pickle
+import socket
+import sys
+
+from feedline.model import pickling
+from feedline.pools.process import hygiene, serve
+from feedline.pools.process.serve import Endpoints
+
+MOST_FDS = 253  # in one message
+
+
+def _read(fd: int) -> bytes:
+    with open(f"/proc/self/fd/{fd}", "rb") as file:  # an offset of its own
+        os.close(fd)
+        return file.read()
+
+
+def surroundings() -> tuple[str, list[str], dict[str, str]]:
+    return os.getcwd(), sys.path, dict(os.environ)
+
+
+def adopt(directory: str, path: list[str], environment: dict[str, str]) -> None:
+    os.chdir(directory)
+    sys.path[:] = path
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+    hygiene.restrict_environment()
+
+
+def import_all(modules: list[str]) -> None:
+    for name in modules:
+        with contextlib.suppress(Exception):  # unpickling fails again, and reports it
+            importlib.import_module(name)
+
+
+def receive_fds(link: socket.socket) -> list[int]:
+    return socket.recv_fds(link, 1, MOST_FDS)[1]
+
+
+def run_spawned(link: socket.socket) -> None:
+    with link:
+        fds = receive_fds(link)
+    run(fds)
+
+
+def run(fds: list[int]) -> None:
+    count = len(Endpoints._fields)
+    setup_fd, job_fd, *shipped_fds = fds[count:]
+    setup, modules, context = pickle.loads(_read(setup_fd))
+    adopt(*context)
+    import_all(modules)
+    serve.serve(
+        setup, Endpoints(*fds[:count]), lambda: pickling.receive(_read(job_fd), shipped_fds)
+    )

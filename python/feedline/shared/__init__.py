@@ -1,0 +1,1 @@
+"""Data that users keep in shared memory, for all workers to read."""

@@ -1,0 +1,58 @@
+"""Makes a flattened batch of the samples that a source gives, and times them."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline import _core
+from feedline.base import Phase
+from feedline.model import FlatBatch, Job, Rules
+from feedline.model.stats import SLOWEST_KEPT
+
+
+class Collator:
+    """Gathers one batch at a time, with `fetch` or `take`, and gives it up with `finish`."""
+
+    def __init__(self, job: Job, status: _core.Status, memory: _core.Memory) -> None:
+        self._job, self._status, self._memory = job, status, memory
+        self.rules = Rules(job.framework, job.options.uint16, job.options.in_processes)
+        stacks = job.batched and job.collate_fn is None
+        self.fetcher = _core.Fetcher(status, memory, self.rules, stacks)
+        self._gathered: Any = None
+        self._slowest = [0.0] * SLOWEST_KEPT
+
+    def fetch(
+        self, dataset: Any, indices: list[Any], on_error: Callable[[int, Exception], None] | None
+    ) -> int:
+        """Gathers `dataset[index]` for each index. Returns how many samples that gave."""
+        self.rules.samples = indices
+        self._gathered = self.fetcher.fetch(dataset, indices, on_error) if indices else []
+        return self.fetcher.count if indices else 0
+
+    def take(self, stream: Iterator[Any], start: int, size: int, least: int) -> int:
+        """Gathers up to `size` samples of a stream that has given `start` so far."""
+        self.rules.samples = range(start, start + size)
+        self._gathered = self.fetcher.take(stream, start, size, least)
+        return self.fetcher.count
+
+    def finish(self) -> FlatBatch:
+        # An array that anything else still refers to would have to be copied, so we let go of it.
+        job, batch, self._gathered = self._job, self._gathered, None
+        if not job.batched:
+            batch = batch.pop()
+        if job.collate_fn is not None:
+            self._status.phase = Phase.COLLATE
+            previous = self._memory.activate()
+            try:
+                batch = job.collate_fn(batch)
+            finally:
+                self._memory.restore(previous)
+        return FlatBatch(*_core.flatten(batch, self.rules))
+
+    def slow_samples(self) -> list[tuple[float, int]]:
+        """Those of the last batch that are among the slowest so far."""
+        slow = heapq.nlargest(SLOWEST_KEPT, self.fetcher.slow)
+        for seconds, _ in slow:
+            heapq.heappushpop(self._slowest, seconds)
+        self.fetcher.slow_seconds = self._slowest[0]
+        return slow

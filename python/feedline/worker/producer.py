@@ -1,0 +1,80 @@
+"""Turns a task into its outcome: the one path that every kind of worker takes."""
+
+from collections.abc import Callable
+from time import monotonic
+
+from feedline import _core
+from feedline.base import Phase
+from feedline.model import Identity, Job
+from feedline.model.messages import Drained, Failed, Loaded, Outcome, Task
+from feedline.worker.collator import Collator
+from feedline.worker.map_source import MapSource
+from feedline.worker.source import Source, Tell
+from feedline.worker.stream_source import StreamSource
+
+
+def exit_code(request: SystemExit) -> int:
+    return request.code % 256 if isinstance(request.code, int) else int(request.code is not None)
+
+
+class Producer:
+    """Runs one worker's source. Any exception in user code but SystemExit becomes an outcome."""
+
+    def __init__(
+        self,
+        job: Job,
+        identity: Identity,
+        status: _core.Status,
+        memory: _core.Memory,
+        tell: Tell,
+        on_pause: Callable[[], None] | None = None,
+    ) -> None:
+        """Runs worker_init_fn. If that fails, so does every task."""
+        self._status = status
+        self._collator = Collator(job, status, memory)
+        self._collator.fetcher.on_pause = on_pause
+        kind = StreamSource if job.iterable else MapSource
+        self._source: Source = kind(job, identity, status, self._collator, tell)
+        self._start_failure: Failed | None = None
+        status.phase = Phase.INIT
+        try:
+            self._source.start()
+        except SystemExit:
+            raise
+        except BaseException as error:
+            self._start_failure = self.failure(error)
+        self.rest()
+
+    def rest(self) -> None:
+        """The worker has handed its outcome over, and is idle."""
+        self._status.phase = Phase.IDLE
+        self._idle_since = monotonic()
+
+    def failure(self, error: BaseException) -> Failed:
+        return Failed(error, self._status.phase, self._status.position)
+
+    def produce(self, task: Task) -> Outcome:
+        if self._start_failure:
+            return self._start_failure
+        started, source, fetcher = monotonic(), self._source, self._collator.fetcher
+        try:
+            batch = source.load(task)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            return self.failure(error)
+        if isinstance(batch, Drained):
+            return batch
+        fetch_seconds = fetcher.fetch_seconds
+        return Loaded(
+            batch,
+            source.skipped,
+            monotonic() - started - fetch_seconds,
+            fetch_seconds,
+            started - self._idle_since,
+            started,
+            fetcher.count,
+            sum([array.nbytes for array in batch.arrays]) if batch else 0,
+            self._collator.slow_samples() if fetcher.slow else [],
+            source.position,
+        )

@@ -1,0 +1,39 @@
+"""What the producer needs of a kind of dataset."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+from feedline import _core
+from feedline.base import Phase
+from feedline.model import FlatBatch, Identity, Job
+from feedline.model.messages import Alive, Drained, Notice, StreamPosition
+from feedline.worker.collator import Collator
+
+Tell = Callable[[Alive | Notice], None]
+
+
+class Source(abc.ABC):
+    """Feeds one worker's collator with the samples of each task."""
+
+    def __init__(
+        self, job: Job, identity: Identity, status: _core.Status, collator: Collator, tell: Tell
+    ) -> None:
+        self._job, self._identity, self._status = job, identity, status
+        self._collator, self._tell = collator, tell
+        # After each load: the samples that it left out, and where it has left the stream.
+        self.skipped: list[tuple[int, BaseException]] = []
+        self.position: StreamPosition | None = None
+
+    @abc.abstractmethod
+    def start(self) -> None:
+        """Readies the dataset, which includes calling `_run_init`."""
+
+    @abc.abstractmethod
+    def load(self, task: Any) -> FlatBatch | Drained | None:
+        """None if every sample was skipped."""
+
+    def _run_init(self) -> None:
+        self._status.phase = Phase.INIT
+        if self._job.worker_init_fn is not None and not self._job.policy.anonymous:
+            self._job.worker_init_fn(self._identity.id)
