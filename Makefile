@@ -6,8 +6,9 @@ VENV ?= .venv
 BENCH_VENV = .venv-bench
 ECOSYSTEM_VENV = .venv-ecosystem
 
-CORE = $(wildcard csrc/*.* csrc/bindings/*.*) setup.py pyproject.toml
-NATIVE = $(wildcard csrc/*.cc) tests/native/stress.cc
+CORE = $(wildcard csrc/*/*.*) setup.py pyproject.toml
+# The parts of the core that do not use Python, and their stress test.
+NATIVE = $(wildcard csrc/os/*.cc csrc/arena/*.cc csrc/ipc/*.cc) tests/native/stress.cc
 SANITIZERS = thread address,undefined
 
 # $(call install,directory,extra): builds the core, with warnings as errors
@@ -54,7 +55,7 @@ soak: $(VENV)/.test
 sanitize:
 	mkdir -p build
 	set -e; for sanitizer in $(SANITIZERS); do \
-	  $(CXX) -std=c++17 -O1 -g -Wall -Wextra -Werror -pthread -fsanitize=$$sanitizer \
+	  $(CXX) -std=c++17 -O1 -g -Wall -Wextra -Werror -pthread -Icsrc -fsanitize=$$sanitizer \
 	    -fno-sanitize-recover=all $(NATIVE) -o build/stress; \
 	  TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize build/stress; \
 	done

@@ -18,6 +18,7 @@ setup(
             "feedline._core",
             sorted(glob("csrc/**/*.cc", recursive=True)),
             depends=sorted(glob("csrc/**/*.h", recursive=True)),
+            include_dirs=["csrc"],
             cxx_std=17,
             include_pybind11=False,
             extra_compile_args=[

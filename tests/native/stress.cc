@@ -10,11 +10,11 @@
 #include <random>
 #include <thread>
 
-#include "../../csrc/channel.h"
-#include "../../csrc/copy.h"
-#include "../../csrc/lane.h"
-#include "../../csrc/lane_writer.h"
-#include "../../csrc/private_blocks.h"
+#include "arena/copy.h"
+#include "arena/lane.h"
+#include "arena/lane_writer.h"
+#include "arena/private_blocks.h"
+#include "ipc/channel.h"
 
 using namespace feedline;
 

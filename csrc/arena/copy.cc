@@ -1,0 +1,79 @@
+#include "arena/copy.h"
+
+#include <chrono>
+#include <cstdint>
+#include <cstring>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+namespace feedline {
+namespace {
+
+#if defined(__x86_64__)
+constexpr size_t kLineBytes = 64;
+constexpr size_t kStreamedPieceBytes = 16 << 10;
+constexpr size_t kStreamedWholeBytes = 2 << 20;
+
+// Writes around the cache, which saves reading the destination first.
+__attribute__((target("avx2"))) void stream(char* to, const char* from, size_t bytes) {
+  size_t at = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
+  std::memcpy(to, from, at);
+  for (; at + kLineBytes <= bytes; at += kLineBytes) {
+    auto* source = reinterpret_cast<const __m256i*>(from + at);
+    auto* target = reinterpret_cast<__m256i*>(to + at);
+    __m256i low = _mm256_loadu_si256(source), high = _mm256_loadu_si256(source + 1);
+    _mm256_stream_si256(target, low);
+    _mm256_stream_si256(target + 1, high);
+  }
+  std::memcpy(to + at, from + at, bytes - at);
+  _mm_sfence();  // streamed stores are not ordered by the release that publishes the batch
+}
+
+// Either kernel can be twice as quick as the other, depending on the processor and on how much of
+// the arena its cache holds. So they race: a trial each, a long run of the winner, and again.
+class Race {
+ public:
+  void copy(char* to, const char* from, size_t bytes) {
+    size_t lap = copied_ / kLapBytes;
+    bool trial = lap < 2 * kTrialLaps;
+    bool streams = trial ? lap >= kTrialLaps : trials_[1].rate() > trials_[0].rate();
+    auto started = std::chrono::steady_clock::now();
+    streams ? stream(to, from, bytes) : void(std::memcpy(to, from, bytes));
+    if (trial && lap % kTrialLaps > 0) {  // the first lap settles the cache
+      trials_[streams].bytes += bytes;
+      trials_[streams].time += std::chrono::steady_clock::now() - started;
+    }
+    copied_ += bytes;
+    if (copied_ > kRaceLaps * kLapBytes) *this = {};
+  }
+
+ private:
+  static constexpr size_t kLapBytes = 32 << 20, kTrialLaps = 3, kRaceLaps = 100;
+
+  struct Trial {
+    size_t bytes = 0;
+    std::chrono::duration<double> time{1e-9};
+    double rate() const { return static_cast<double>(bytes) / time.count(); }
+  };
+
+  size_t copied_ = 0;
+  Trial trials_[2];
+};
+#endif
+
+}  // namespace
+
+void copy_piece(char* to, const char* from, size_t bytes, [[maybe_unused]] size_t whole_bytes) {
+#if defined(__x86_64__)
+  if (bytes >= kStreamedPieceBytes && whole_bytes >= kStreamedWholeBytes &&
+      __builtin_cpu_supports("avx2")) {
+    thread_local Race race;
+    return race.copy(to, from, bytes);
+  }
+#endif
+  std::memcpy(to, from, bytes);
+}
+
+}  // namespace feedline

@@ -1,0 +1,220 @@
+#include "batch/collate.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace feedline {
+namespace {
+
+// Larger tensors are viewed as arrays, whose copies can release the GIL and bypass the cache.
+constexpr size_t kSmallTensorBytes = 64 << 10;
+
+class Step {
+ public:
+  Step(std::vector<py::handle>& trail, py::handle key) : trail_(trail) { trail.push_back(key); }
+  ~Step() { trail_.pop_back(); }
+
+ private:
+  std::vector<py::handle>& trail_;
+};
+
+template <class Value>
+bool store(char* row, Value value) {
+  std::memcpy(row, &value, sizeof value);
+  return true;
+}
+
+bool fits_row(PyArrayObject* value, PyArrayObject* stacked) {
+  int ndim = PyArray_NDIM(value);
+  if (ndim + 1 != PyArray_NDIM(stacked) ||
+      !std::equal(PyArray_DIMS(value), PyArray_DIMS(value) + ndim, PyArray_DIMS(stacked) + 1)) {
+    return false;
+  }
+  PyArray_Descr *dtype = PyArray_DESCR(value), *wanted = PyArray_DESCR(stacked);
+  return dtype == wanted || (is_flat(dtype) && PyArray_EquivTypes(as_dtype(native(dtype)), wanted));
+}
+
+}  // namespace
+
+void Collator::add(py::handle sample) {
+  if (count_ == 0)
+    plan(root_, sample);
+  else
+    add(root_, sample);
+  ++count_;
+}
+
+py::object Collator::finish() { return finish(root_); }
+
+py::object Collator::normalised(py::handle value) const {
+  PyObject* object = value.ptr();
+  bool known = PyDict_CheckExact(object) || is_list_or_tuple(value) || PyUnicode_Check(object) ||
+               PyLong_Check(object) || PyFloat_CheckExact(object) || PyArray_Check(object) ||
+               PyBytes_Check(object) || value.is_none() || PyArray_IsScalar(object, Generic);
+  return known ? borrow(value) : call(rules_.normalise, value);
+}
+
+void Collator::plan(Node& node, py::handle raw) {
+  if (trail_.size() > kMaxDepth) call(rules_.too_deep, path());
+  py::object value = normalised(raw);
+  auto plan_child = [&](py::object key, py::handle item) {
+    Node& child = node.children.emplace_back();
+    child.key = std::move(key);
+    Step step(trail_, child.key);
+    plan(child, borrow(item));
+  };
+  if (PyDict_CheckExact(value.ptr())) {
+    node.kind = Kind::kDict;
+    for (auto [key, item] : py::reinterpret_borrow<py::dict>(value)) plan_child(borrow(key), item);
+  } else if (is_list_or_tuple(value)) {
+    node.kind = Kind::kList;
+    node.children.reserve(static_cast<size_t>(PySequence_Fast_GET_SIZE(value.ptr())));
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value.ptr()); ++i) {
+      plan_child(py::int_(i), PySequence_Fast_GET_ITEM(value.ptr(), i));
+    }
+  } else {
+    plan_column(node, value);
+    add(node, value);
+    bool small = node.row_bytes > 0 && node.row_bytes < kSmallTensorBytes;
+    if (node.kind == Kind::kArray && small && !value.is(raw)) {
+      node.reader.emplace(raw, rules_.is_dense, rules_.to_dlpack);
+    }
+  }
+}
+
+void Collator::plan_column(Node& node, py::handle value) {
+  PyObject* object = value.ptr();
+  std::vector<npy_intp> shape{capacity_};
+  py::object dtype;
+  auto use = [&](Kind kind, int type) {
+    node.kind = kind;
+    dtype = checked([&] { return PyArray_DescrFromType(type); });
+  };
+  if (PyArray_Check(object) && is_flat(PyArray_DESCR(as_array(value)))) {
+    PyArrayObject* array = as_array(value);
+    node.kind = Kind::kArray;
+    dtype = borrow(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
+    shape.insert(shape.end(), PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
+  } else if (PyLong_CheckExact(object)) {
+    use(Kind::kInt, NPY_INT64);
+  } else if (PyFloat_CheckExact(object)) {
+    use(Kind::kFloat, NPY_FLOAT64);
+  } else if (PyBool_Check(object)) {
+    use(Kind::kBool, NPY_BOOL);
+  } else if (PyArray_CheckAnyScalarExact(object) &&
+             (PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool)) &&
+             !PyArray_IsScalar(object, Timedelta)) {  // whose unit is not part of its type
+    node.kind = Kind::kScalar;
+    node.value_type = py::type::of(value);
+    dtype = checked([&] { return PyArray_DescrFromScalar(object); });
+  } else {
+    return;
+  }
+  node.stacked = memory_.empty(as_dtype(dtype), static_cast<int>(shape.size()), shape.data());
+  node.row_bytes = static_cast<size_t>(PyArray_NBYTES(as_array(node.stacked)) / capacity_);
+}
+
+void Collator::add(Node& node, py::handle raw) {
+  bool container = node.kind == Kind::kDict || node.kind == Kind::kList;
+  if (container ? add_children(node, raw) : stack(node, raw)) return;
+  py::object value = normalised(raw);
+  if (container) {
+    if (py::isinstance(value, rules_.device_array)) value = call(value.attr("download"));
+    if (node.kind == Kind::kList && PyArray_Check(value.ptr()) && PyArray_NDIM(as_array(value))) {
+      value = checked([&] { return PySequence_List(value.ptr()); });
+    }
+    // A failed attempt may have added some children, so the same value is never tried twice.
+    if (!value.is(raw) && add_children(node, value)) return;
+    py::list keys;
+    for (const Node& child : node.children) keys.append(child.key);
+    call(rules_.mismatch, path(), py::bool_(node.kind == Kind::kDict), keys, value,
+         py::int_(count_));
+  } else if (value.is(raw) || !stack(node, value)) {
+    gather(node, value);
+  }
+}
+
+void Collator::gather(Node& node, py::handle value) {
+  if (!node.gathered) node.gathered = py::list();
+  node.kind = Kind::kGathered;
+  PyObject* object = value.ptr();
+  bool immutable = PyUnicode_Check(object) || PyBytes_Check(object) || PyLong_Check(object) ||
+                   PyFloat_Check(object) || value.is_none() || PyArray_IsScalar(object, Number);
+  py::object copy = immutable ? borrow(value) : call(rules_.snapshot, path(), value);
+  if (PyList_Append(node.gathered.ptr(), copy.ptr()) < 0) throw py::error_already_set();
+}
+
+bool Collator::add_children(Node& node, py::handle value) {
+  PyObject* object = value.ptr();
+  auto count = static_cast<Py_ssize_t>(node.children.size());
+  bool dict = node.kind == Kind::kDict;
+  if (dict ? !PyDict_CheckExact(object) || PyDict_GET_SIZE(object) != count
+           : !is_list_or_tuple(value)) {
+    return false;
+  }
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    // Checked each time: Python code that ran for an earlier item may have resized the list.
+    if (!dict && PySequence_Fast_GET_SIZE(object) != count) return false;
+    Node& child = node.children[static_cast<size_t>(i)];
+    PyObject* item =
+        dict ? PyDict_GetItem(object, child.key.ptr()) : PySequence_Fast_GET_ITEM(object, i);
+    if (!item) return false;
+    Step step(trail_, child.key);
+    add(child, borrow(item));
+  }
+  return dict || PySequence_Fast_GET_SIZE(object) == count;
+}
+
+bool Collator::stack(Node& node, py::handle value) {
+  if (node.kind == Kind::kGathered || node.rows == capacity_) return false;
+  PyObject* object = value.ptr();
+  PyArrayObject* stacked = as_array(node.stacked);
+  char* row = PyArray_BYTES(stacked) + static_cast<size_t>(node.rows) * node.row_bytes;
+  bool stored = false;
+  if (node.reader && !PyArray_Check(object)) {
+    stored = node.reader->read(value, stacked, row, node.row_bytes);
+  } else if (node.kind == Kind::kArray) {
+    stored = PyArray_Check(object) && fits_row(as_array(value), stacked);
+    size_t whole_bytes = node.row_bytes * static_cast<size_t>(capacity_);
+    if (stored) copy_values(row, PyArray_DESCR(stacked), value, whole_bytes);
+  } else if (node.kind == Kind::kInt) {
+    int overflow = 0;
+    stored = PyLong_CheckExact(object) &&
+             store<int64_t>(row, PyLong_AsLongLongAndOverflow(object, &overflow)) && !overflow;
+  } else if (node.kind == Kind::kFloat) {
+    stored = PyFloat_CheckExact(object) && store(row, PyFloat_AS_DOUBLE(object));
+  } else if (node.kind == Kind::kBool) {
+    stored = PyBool_Check(object) && store<npy_bool>(row, object == Py_True);
+  } else {
+    stored = py::type::handle_of(value).is(node.value_type);
+    if (stored) PyArray_ScalarAsCtype(object, row);
+  }
+  node.rows += stored;
+  return stored;
+}
+
+py::object Collator::finish(Node& node) {
+  if (node.kind == Kind::kDict || node.kind == Kind::kList) {
+    py::list values;
+    for (Node& child : node.children) {
+      Step step(trail_, child.key);
+      values.append(finish(child));
+    }
+    if (node.kind == Kind::kList) return values;
+    py::dict named;
+    for (size_t i = 0; i < values.size(); ++i) named[node.children[i].key] = values[i];
+    return named;
+  }
+  py::object stacked = std::move(node.stacked);
+  if (stacked && node.rows < capacity_) stacked = stacked[py::slice(0, node.rows, 1)];
+  if (node.kind != Kind::kGathered) return stacked;
+  return call(rules_.join, path(), stacked ? stacked : py::tuple(), node.gathered);
+}
+
+py::list Collator::path() const {
+  py::list keys;
+  for (py::handle key : trail_) keys.append(key);
+  return keys;
+}
+
+}  // namespace feedline

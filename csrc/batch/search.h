@@ -1,0 +1,108 @@
+// Finds every object of some types that given objects refer to, however deeply.
+//
+// It follows the references that the garbage collector sees, and changes no reference count on
+// the way. So it costs a forked worker no copied pages, and nanoseconds for each record.
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "batch/arrays.h"
+
+namespace feedline {
+
+// One search, which may be given further roots. It looks at each object once.
+class Search {
+ public:
+  Search(py::tuple wanted, bool through_modules)
+      : wanted_(std::move(wanted)), through_modules_(through_modules) {}
+
+  // Returns the wanted objects and the functions that no earlier call has met. Unless the search
+  // goes through modules, which globals a function uses is left for the caller to follow.
+  py::tuple visit(const py::list& roots) {
+    found_ = py::list();
+    functions_ = py::list();
+    for (py::handle root : roots) meet(root.ptr());
+    while (!put_off_.empty()) {
+      PyObject* object = put_off_.back();
+      put_off_.pop_back();
+      enter(object);
+    }
+    return py::make_tuple(found_, functions_);
+  }
+
+  void avoid(py::handle object) { seen_.insert(object.ptr()); }
+
+ private:
+  // Objects below this depth are put off until the recursion has unwound.
+  static constexpr int kMostRecursion = 64;
+
+  static bool is_instance(PyObject* object, const py::tuple& types) {
+    for (py::handle type : types) {
+      // isinstance() would run Python code, and wake lazy proxies.
+      if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(type.ptr()))) return true;
+    }
+    return false;
+  }
+
+  void meet(PyObject* object) {
+    if (!object || PyUnicode_CheckExact(object) || PyLong_CheckExact(object) ||
+        PyFloat_CheckExact(object)) {
+      return;
+    }
+    if (PyArray_CheckExact(object) && PyArray_TYPE(as_array(object)) != NPY_OBJECT) return;
+    if (!through_modules_ && (PyModule_Check(object) || PyFrame_Check(object))) return;
+    // An object with one reference can be reached in one way only, so it need not be remembered.
+    if (Py_REFCNT(object) > 1 && !seen_.insert(object).second) return;
+    if (is_instance(object, wanted_)) return found_.append(object);
+    if (depth_ == kMostRecursion) return put_off_.push_back(object);
+    ++depth_;
+    enter(object);
+    --depth_;
+  }
+
+  void enter(PyObject* object) {
+    if (PyList_CheckExact(object)) return enter_records(object);
+    if (PyFunction_Check(object) && !through_modules_) return enter_function(object);
+    if (PyArray_Check(object)) enter_array(as_array(object));
+    if (!PyObject_IS_GC(object) || !Py_TYPE(object)->tp_traverse) return;
+    auto meet_part = [](PyObject* part, void* search) {
+      return static_cast<Search*>(search)->meet(part), 0;
+    };
+    Py_TYPE(object)->tp_traverse(object, meet_part, this);
+  }
+
+  // The collector stops tracking a tuple or a dict that holds only plain values.
+  void enter_records(PyObject* list) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); ++i) {
+      PyObject* item = PyList_GET_ITEM(list, i);
+      bool record = item && (PyTuple_CheckExact(item) || PyDict_CheckExact(item));
+      if (!record || PyObject_GC_IsTracked(item)) meet(item);
+    }
+  }
+
+  void enter_function(PyObject* object) {
+    functions_.append(object);
+    auto* function = reinterpret_cast<PyFunctionObject*>(object);
+    for (PyObject* part : {function->func_closure, function->func_defaults,
+                           function->func_kwdefaults, function->func_dict}) {
+      meet(part);
+    }
+  }
+
+  void enter_array(PyArrayObject* array) {
+    if (PyArray_TYPE(array) != NPY_OBJECT) return;
+    if (!PyArray_ISONESEGMENT(array)) return meet(PyArray_BASE(array));
+    auto** items = static_cast<PyObject**>(PyArray_DATA(array));
+    for (npy_intp i = 0, size = PyArray_SIZE(array); i < size; ++i) meet(items[i]);
+  }
+
+  py::tuple wanted_;
+  bool through_modules_;
+  std::unordered_set<PyObject*> seen_;
+  std::vector<PyObject*> put_off_;
+  py::list found_, functions_;
+  int depth_ = 0;
+};
+
+}  // namespace feedline

@@ -1,0 +1,76 @@
+// Collation's quick path for samples that are small tensors.
+#pragma once
+
+#include <cstring>
+
+#include "batch/dlpack.h"
+
+namespace feedline {
+
+// Copies tensors that are like a column's first one straight into their rows. For a small tensor,
+// making a numpy view first would cost many times as much as the copy.
+class TensorReader {
+ public:
+  // The functions are those of feedline.job.Framework, and must outlive the reader.
+  TensorReader(py::handle first, py::handle is_dense, py::handle to_dlpack);
+
+  // False, with nothing written, unless `value` is contiguous, on the CPU, of the first tensor's
+  // class and type, and of the shape of a row of `stacked`.
+  bool read(py::handle value, PyArrayObject* stacked, char* row, size_t row_bytes) const;
+
+ private:
+  static constexpr char kExchangeName[] = "dlpack_exchange_api";
+
+  // `out` is valid for as long as `capsule` lives and no Python code runs.
+  bool describe(py::handle value, DlTensor& out, py::object& capsule) const;
+
+  py::handle is_dense_, to_dlpack_;
+  py::object class_;  // null if the first value is no tensor on the CPU
+  const DlExchange* exchange_ = nullptr;
+  uint8_t type_code_ = 0, type_bits_ = 0;
+};
+
+inline TensorReader::TensorReader(py::handle first, py::handle is_dense, py::handle to_dlpack)
+    : is_dense_(is_dense), to_dlpack_(to_dlpack) {
+  py::object capsule = call(to_dlpack_, first);
+  if (capsule.is_none() || tensor_in(capsule).device_type != kCpu) return;
+  type_code_ = tensor_in(capsule).type_code;
+  type_bits_ = tensor_in(capsule).type_bits;
+  class_ = py::type::of(first);
+  py::object offer = py::getattr(class_, "__dlpack_c_exchange_api__", py::none());
+  if (!PyCapsule_IsValid(offer.ptr(), kExchangeName)) return;
+  auto* exchange = static_cast<DlExchange*>(PyCapsule_GetPointer(offer.ptr(), kExchangeName));
+  if (exchange->major == 1 && exchange->describe) exchange_ = exchange;
+}
+
+inline bool TensorReader::describe(py::handle value, DlTensor& out, py::object& capsule) const {
+  if (!exchange_) {
+    capsule = call(to_dlpack_, value);
+    if (!capsule.is_none()) out = tensor_in(capsule);
+    return !capsule.is_none();
+  }
+  // Paddle's function takes any tensor for a dense one.
+  if (call(is_dense_, value).ptr() != Py_True) return false;
+  if (exchange_->describe(value.ptr(), &out) == 0) return true;
+  PyErr_Clear();  // DLPack has no name for some devices
+  return false;
+}
+
+inline bool TensorReader::read(py::handle value, PyArrayObject* stacked, char* row,
+                               size_t row_bytes) const {
+  DlTensor tensor;
+  py::object capsule;
+  if (!py::type::handle_of(value).is(class_) || !describe(value, tensor, capsule) ||
+      tensor.device_type != kCpu || tensor.type_code != type_code_ ||
+      tensor.type_bits != type_bits_ || tensor.ndim + 1 != PyArray_NDIM(stacked)) {
+    return false;
+  }
+  for (int64_t axis = tensor.ndim, step = 1; axis-- > 0; step *= tensor.shape[axis]) {
+    if (tensor.shape[axis] != PyArray_DIMS(stacked)[axis + 1]) return false;
+    if (tensor.strides && tensor.shape[axis] > 1 && tensor.strides[axis] != step) return false;
+  }
+  std::memcpy(row, data_of(tensor), row_bytes);
+  return true;
+}
+
+}  // namespace feedline
