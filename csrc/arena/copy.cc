@@ -16,7 +16,7 @@ constexpr size_t kLineBytes = 64;
 constexpr size_t kStreamedPieceBytes = 16 << 10;
 constexpr size_t kStreamedWholeBytes = 2 << 20;
 
-// Writes around the cache, which saves reading the destination first.
+// Copies with streaming stores. They bypass the cache, which saves reading the destination first.
 __attribute__((target("avx2"))) void stream(char* to, const char* from, size_t bytes) {
   size_t at = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
   std::memcpy(to, from, at);
@@ -28,11 +28,15 @@ __attribute__((target("avx2"))) void stream(char* to, const char* from, size_t b
     _mm256_stream_si256(target + 1, high);
   }
   std::memcpy(to + at, from + at, bytes - at);
-  _mm_sfence();  // streamed stores are not ordered by the release that publishes the batch
+  // The atomic store that publishes the batch does not order streaming stores, so a fence must.
+  _mm_sfence();
 }
 
-// Either kernel can be twice as quick as the other, depending on the processor and on how much of
-// the arena its cache holds. So they race: a trial each, a long run of the winner, and again.
+// Copies with memcpy() or stream(), whichever was quicker when last measured. Either can be twice
+// as quick as the other, depending on the processor and on how much of the arena its cache holds.
+//
+// A lap is kLapBytes of copying. Each method is tried for kTrialLaps, the winner runs until
+// kRaceLaps have passed, and then the race starts again.
 class Race {
  public:
   void copy(char* to, const char* from, size_t bytes) {
@@ -41,7 +45,7 @@ class Race {
     bool streams = trial ? lap >= kTrialLaps : trials_[1].rate() > trials_[0].rate();
     auto started = std::chrono::steady_clock::now();
     streams ? stream(to, from, bytes) : void(std::memcpy(to, from, bytes));
-    if (trial && lap % kTrialLaps > 0) {  // the first lap settles the cache
+    if (trial && lap % kTrialLaps > 0) {  // a trial's first lap only settles the cache
       trials_[streams].bytes += bytes;
       trials_[streams].time += std::chrono::steady_clock::now() - started;
     }

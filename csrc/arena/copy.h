@@ -5,7 +5,8 @@
 
 namespace feedline {
 
-// Copies one piece of a destination that is `whole_bytes` large.
+// Copies one piece of a destination whose full size is `whole_bytes`. If both are large, the copy
+// may bypass the processor's cache.
 void copy_piece(char* to, const char* from, size_t bytes, size_t whole_bytes);
 
 }  // namespace feedline

@@ -5,9 +5,11 @@
 namespace feedline {
 namespace {
 
+// Asking whether children have ended costs a system call for each, so release() looks at the other
+// pinned blocks only this often.
 constexpr std::chrono::milliseconds kUnpinInterval{5};
 
-// Each view is a mapping, and the kernel allows a process 65,530 by default.
+// Views are limited because each is a mapping, and by default a process may have only 65,530.
 constexpr size_t kMostOlderViews = 8;
 
 }  // namespace
@@ -57,8 +59,8 @@ uint64_t Lane::held_bytes() const {
 }
 
 // A frozen view is slower than a shared one, because it copies each page that is written to. So new
-// blocks get a new view after a fork, unless a program that keeps batches and forks again and again
-// has piled up too many.
+// blocks get a new view after a fork, unless too many older views are still in use.
+// That happens when a program keeps its batches and forks again and again.
 std::shared_ptr<View> Lane::view_for(Range block) {
   const Mapping& file = *file_.window(block.end());
   if (view_ && view_->size() >= block.end() && !view_->frozen()) return view_;

@@ -1,7 +1,8 @@
-// The owner's side of a lane: the part of the arena that one worker at a time writes to.
+// The training process's side of a lane. The arena is the shared memory that batches travel in, and
+// a lane is one file of it, which one worker at a time writes to.
 //
-// The owner keeps the true record of which blocks are held. A worker starts from a copy of that
-// record, so nothing that it does or leaves half done outlives it.
+// The training process keeps the true record of which blocks are held. A worker starts from a copy
+// of that record, so a worker that dies can neither leak a block nor corrupt the record.
 #pragma once
 
 #include <chrono>
@@ -15,22 +16,24 @@
 
 namespace feedline {
 
-// Knows which blocks are held, and recycles one only when no lease or forked child can see it.
+// Knows which blocks are held, and recycles one only when no Lease or forked child can see it. A
+// block whose lease has ended, but that a child may still read, is called pinned.
 class Lane {
  public:
   explicit Lane(int fd) : file_(fd), depth_(Forks::instance().depth()) {}
 
-  // From now on freed blocks go to `returns`. The result is what the new worker must leave alone.
+  // Lends the lane to a new worker, which gets freed blocks through `returns` from now on. Returns
+  // the ranges that are still in use, which the worker must leave alone.
   std::vector<Range> lend(std::shared_ptr<Returns> returns);
 
-  // The worker has ended, and nothing more will be leased from its messages.
+  // Ends the loan. Call it once the worker has ended and no more of its batches will be unpacked.
   void take_back();
 
-  // Frees what ended children had pinned and all unused pages. A lent lane's worker does the
-  // latter when it next looks.
+  // Recycles the pinned blocks whose children have ended, and gives all unused pages back to the
+  // system. While the lane is lent, its worker gives the pages back when it next trims.
   void shrink();
 
-  // The lane will not be lent again. Leases stay valid, and free their pages as they end.
+  // Retires the lane for good. Leases stay valid, and free their pages as they end.
   void close();
 
   int fd() const { return file_.fd(); }
@@ -39,9 +42,10 @@ class Lane {
 
  private:
   friend class Lease;
+  // A block whose lease has ended. Children that were forked during the lease can still see it.
   struct Pinned {
     Range range;
-    uint64_t from, until;  // the fork clock over the lease's life
+    uint64_t from, until;  // Forks::clock() at the lease's start and end
   };
 
   bool inherited() const { return depth_ != Forks::instance().depth(); }
@@ -52,7 +56,7 @@ class Lane {
 
   LaneFile file_;
   uint64_t depth_;
-  std::shared_ptr<View> view_;  // for new leases
+  std::shared_ptr<View> view_;  // the view that new leases use
   std::vector<std::weak_ptr<View>> older_views_;
   std::shared_ptr<Returns> returns_;
   uint64_t held_bytes_ = 0, warm_bytes_ = 0;
@@ -61,7 +65,8 @@ class Lane {
   std::chrono::steady_clock::time_point next_unpin_;
 };
 
-// Keeps one block, which a worker has filled, from being reused.
+// The training process's hold on one block that a worker has filled. While the lease lives, the
+// block stays mapped at data() and is not reused.
 class Lease {
  public:
   Lease(std::shared_ptr<Lane> lane, Range range);

@@ -8,12 +8,13 @@
 namespace feedline {
 namespace {
 
-// Advice that older C libraries do not name. Kernels that lack it refuse it, which is harmless.
+// Older C libraries do not name these madvise() requests. A kernel that lacks one refuses it, which
+// is harmless.
 constexpr int kAdvisePopulateRead = 22;
 constexpr int kAdviseCollapse = 25;
 
 constexpr uint64_t kSmallestWindowBytes = 64 << 20;
-constexpr uint64_t kSmallLaneBytes = 1 << 20;
+constexpr uint64_t kSmallLaneBytes = 1 << 20;  // a lane gets huge pages only beyond this size
 
 Range widen(Range range, uint64_t step) {
   uint64_t start = round_down(range.offset, step);
@@ -92,15 +93,16 @@ bool LaneFile::make_ready(Range range, bool huge) {
   return true;
 }
 
-// Collapsing an almost empty range allocates huge pages directly. That is ten times quicker than
-// reserving small pages, and later forks need not fault them in one by one.
+// Backs the range with huge pages, by reserving one small page in each and asking the kernel to
+// collapse them. That is ten times quicker than reserving all the small pages, and workers that are
+// forked later need not fault them in one by one.
 bool LaneFile::collapse(Range range) {
   char* data = window_->data();
   for (uint64_t end = range.end(); end > range.offset; end -= kHugePageBytes) {
     if (!reserve_pages(fd_.get(), end - kPageBytes, kPageBytes)) return false;
     madvise(data + end - kPageBytes, kPageBytes, kAdvisePopulateRead);
   }
-  // EAGAIN is a busy page; anything else would recur.
+  // EAGAIN only means that a page was busy. Any other error would recur, so it ends the attempts.
   huge_pages_work_ = !madvise(data + range.offset, range.size, kAdviseCollapse) || errno == EAGAIN;
   return true;
 }
@@ -109,7 +111,7 @@ void LaneFile::trim(uint64_t keep_bytes) {
   uint64_t keep = keep_bytes / kGranuleBytes;
   if (idle_granules_ <= keep + keep / 2) return;
   bool refused = false;
-  // From the top, because new blocks tend to go low.
+  // Pages go back from the end of the file first, because new blocks tend to get low offsets.
   for (uint64_t& end = idle_end_; end > 0 && idle_granules_ > keep;) {
     uint64_t start = end;
     while (start > 0 && granules_[start - 1].idle() && idle_granules_ - (end - start) > keep)
@@ -131,7 +133,7 @@ bool LaneFile::punch_hole(Range range) {
                    static_cast<off_t>(range.offset), static_cast<off_t>(range.size)) == 0;
 }
 
-// This needs no descriptor, but gVisor does not have it.
+// Unlike punch_hole(), this needs no descriptor. gVisor does not support it.
 bool LaneFile::remove_through_mapping(Range range) {
   return madvise(window(range.end())->data() + range.offset, range.size, MADV_REMOVE) == 0;
 }
@@ -145,7 +147,8 @@ void LaneFile::cut_off_absent_end() {
 }
 
 void LaneFile::close_descriptor() {
-  // Trying it past the end of the file changes nothing, and leaves a window over the whole file.
+  // Removing pages past the end of the file tests whether MADV_REMOVE works, and changes nothing.
+  // It also maps the whole file, which cannot be done once the descriptor is closed.
   Range beyond{granules_.size() * kGranuleBytes, kGranuleBytes};
   try {
     if (remove_through_mapping(beyond)) fd_ = Descriptor();

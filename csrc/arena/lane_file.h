@@ -1,4 +1,4 @@
-// One process's view of a lane's file: its mapping, the blocks in use, and the pages behind them.
+// A lane's file as one process knows it: its mapping, the blocks in use, and the pages behind them.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,9 @@
 
 namespace feedline {
 
-// Counts the bytes in use in each granule of the file, and gives back only granules with none.
+// Reserves a lane's pages before they are written, and gives them back to the system when they are
+// idle. It counts the bytes in use in each granule of the file, and gives back only granules with
+// none.
 class LaneFile {
  public:
   // Pages are reserved and given back in granules of this size.
@@ -21,25 +23,29 @@ class LaneFile {
   void claim(Range range);
   void free(Range range);
 
-  // A mapping from offset 0 to at least `end`. Earlier, smaller ones stay valid while held.
+  // Returns a mapping of the file from offset 0 to at least `end`. Smaller mappings that were
+  // returned earlier stay valid while someone holds them.
   const std::shared_ptr<Mapping>& window(uint64_t end);
 
-  // Makes the range safe and quick to write. False sets errno.
+  // Allocates the range's pages, so that writing to it is quick and cannot raise SIGBUS. On
+  // failure, returns false and sets errno.
   bool reserve(Range range);
 
-  // Gives back unused pages once they exceed `keep_bytes` by half.
+  // Gives back idle pages down to `keep_bytes`, but only once they exceed that by half, so that
+  // small swings cost no system calls.
   void trim(uint64_t keep_bytes);
 
-  // Another process has written to the file: any of its pages may exist.
+  // Notes that any page of the file may exist, because another process has written to it.
   void assume_populated();
 
   int fd() const { return fd_.get(); }
   uint64_t reserved_bytes() const;
 
-  // The file will not grow again. Its descriptor stays open only if trim() cannot do without.
+  // Closes the descriptor, unless trim() needs it on this kernel. The file must not grow again.
   void close_descriptor();
 
  private:
+  // What this process knows of a granule's pages: none exist, some may, or all are reserved.
   enum class Pages : uint8_t { kAbsent, kPossible, kReady };
   struct Granule {
     uint32_t used_bytes = 0;

@@ -7,6 +7,7 @@
 namespace feedline {
 namespace {
 
+// When batches get smaller, the warm memory shrinks by one part in this many with each batch.
 constexpr uint64_t kWarmDecayBatches = 32;
 
 }  // namespace

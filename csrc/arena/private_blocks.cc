@@ -10,26 +10,26 @@
 namespace feedline {
 namespace {
 
-constexpr size_t kSpareBytes = 1 << 20;
-constexpr size_t kHugeBytes = 4 << 20;
+constexpr size_t kSpareBytes = 1 << 20;  // the smallest block that is kept as a spare
+constexpr size_t kHugeBytes = 4 << 20;   // the smallest block that asks for huge pages
 constexpr size_t kMostZeroedBytes = 128 << 20;
 
-// Whether the block was last asked for zeroed and, while it is spare, is so again.
+// Whether a block's last user asked for zeros. kPresent marks a spare that has been zeroed since.
 enum class Zeros { kUnwanted, kWanted, kPresent };
 
-// Stands just before each block.
+// A block's bookkeeping, which lies just before its data.
 struct Prefix {
   void* allocation;
   size_t size;
   Zeros zeros;
-  std::atomic<size_t> sharers;
+  std::atomic<size_t> sharers;  // holders other than the first
 };
 
 Prefix& prefix_of(void* data) { return static_cast<Prefix*>(data)[-1]; }
 
 }  // namespace
 
-// The newest that is wanted, since it is the likeliest to be in the cache.
+// Takes the newest spare that `wanted` accepts, since that is the likeliest to be in the cache.
 template <class Wanted>
 void* PrivateBlocks::take_spare(Wanted wanted) {
   std::unique_lock lock(mutex_, std::try_to_lock);

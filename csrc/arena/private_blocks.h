@@ -8,28 +8,34 @@
 
 namespace feedline {
 
+// Allocates blocks from malloc(), and keeps some large freed ones as spares, whose pages need not
+// be faulted in again. Any thread may call it.
 class PrivateBlocks {
  public:
-  // Up to `most_spare` large blocks are kept for reuse, which saves faulting their pages in again.
+  // At most `most_spare` freed blocks are kept.
   explicit PrivateBlocks(size_t most_spare) : most_spare_(most_spare) {}
   ~PrivateBlocks() { stop_keeping(); }
 
-  // 64-byte aligned; null if there is no memory.
+  // Returns a 64-byte aligned block, or null if there is no memory.
   void* allocate(size_t size, bool zeroed);
   void free(void* data);
-  static void share(void* data);  // it then takes one more free()
+  static void share(void* data);  // adds a holder; each holder must call free()
   static size_t size_of(void* data);
 
-  // Work for a thread that would only wait: padded batches start from zeros each time.
+  // Zeroes one spare block ahead of its next use. A collate_fn that pads asks for zeros for every
+  // batch, and a thread that is waiting anyway can take that work off it.
   void zero_a_spare();
 
+  // Frees the spare blocks, and keeps no more.
   void stop_keeping();
 
  private:
   template <class Wanted>
   void* take_spare(Wanted wanted);
 
-  std::mutex mutex_;  // only ever tried, so that a fork cannot leave anyone waiting for it
+  // No caller waits for this mutex, because a fork can leave it locked for good. One that finds it
+  // taken does without the spares.
+  std::mutex mutex_;
   std::atomic<size_t> most_spare_;
   std::vector<void*> spare_;  // oldest first
 };

@@ -8,7 +8,8 @@ namespace {
 
 uint64_t page_bytes() { return static_cast<uint64_t>(getpagesize()); }
 
-// Null on failure. Few of the pages will ever be written, so none is accounted for in advance.
+// Maps a file, or anonymous memory if `fd` is negative, copy-on-write. Returns null on failure. Few
+// of the pages will ever be written, so the kernel is asked to set none aside.
 char* map_privately(int fd, uint64_t size) {
   int flags = MAP_PRIVATE | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
@@ -78,7 +79,8 @@ bool View::freeze() {
   return true;
 }
 
-// One mapping spans all the blocks, however many they are. The gaps between them get no pages.
+// Copies the blocks to one anonymous mapping that spans them all, because a process may have only
+// so many mappings. The gaps between the blocks get no pages.
 bool View::make_copy() {
   uint64_t start = size(), end = 0;
   for (Range block : blocks_) {

@@ -16,22 +16,23 @@ inline std::unique_lock<std::mutex> lock_lanes() {
   return std::unique_lock(Forks::instance().mutex);
 }
 
-// A mapping of a lane's file, and the blocks that this process uses through it as arrays.
+// A mapping of a lane's file, and the blocks that this process uses through it as arrays. It sees
+// to it that no fork leaves a block writable by two processes, in one of two ways:
 //
-// No fork leaves those blocks writable by two processes. There are two ways to see to that:
+// - The training process freezes the view: it maps the file privately at the same address. That
+//   copies nothing, and from then on the kernel copies a page for whichever process writes to it.
+//   The lane must leave the blocks in the file unchanged while the child lives.
+// - A worker cannot freeze, because its writes must go on reaching the file, and the file changes
+//   once a block is handed over. So it copies its blocks before the fork, and the child keeps the
+//   copy.
 //
-// - A lane's owner freezes the view: it maps the file privately at the same address. That copies
-//   nothing, and from then on the kernel copies a page for whichever process writes to it. The lane
-//   must leave the blocks in the file unchanged while the child lives.
-// - A worker's writes must go on reaching the file, and the file changes once a block is handed
-//   over. So a worker copies its blocks before the fork, and the child keeps the copy.
-//
-// Callers hold Forks::mutex.
+// Callers hold lock_lanes().
 class View final : public ForkedMemory {
  public:
   using Entry = std::list<Range>::iterator;
 
-  // `fd` is the mapped file, and must stay open until forget_file(). With none, forks copy.
+  // `fd` is the mapped file, and must stay open until forget_file(). A view that has no descriptor
+  // cannot freeze, so it copies its blocks at each fork.
   explicit View(std::shared_ptr<Mapping> mapping, int fd = -1)
       : mapping_(std::move(mapping)), fd_(fd) {}
 
@@ -39,13 +40,15 @@ class View final : public ForkedMemory {
   uint64_t size() const { return mapping_->size(); }
   bool empty() const { return blocks_.empty(); }
 
+  // Notes that a block is in use as an array, until its entry is removed.
   Entry add(Range block);
   void remove(Entry entry);
 
-  // Makes a frozen view show a new block as `file`, a shared mapping of the same file, does.
+  // Brings a new block up to date in a frozen view, whose private pages may hide what a worker
+  // wrote. `file` is a shared mapping of the same file.
   void refresh(Range block, const Mapping& file);
 
-  // Freezes the view now, because that takes the descriptor, which is about to be closed.
+  // Prepares for the descriptor to be closed. Freezing needs it, so a view in use freezes now.
   void forget_file();
 
   void before_fork() override;

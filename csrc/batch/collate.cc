@@ -6,9 +6,11 @@
 namespace feedline {
 namespace {
 
-// Larger tensors are viewed as arrays, whose copies can release the GIL and bypass the cache.
+// Only tensors below this size go through a TensorReader. Larger ones are viewed as arrays, because
+// copy_values() can release the GIL and bypass the cache.
 constexpr size_t kSmallTensorBytes = 64 << 10;
 
+// Keeps a key on the trail for as long as the collator is inside that child.
 class Step {
  public:
   Step(std::vector<py::handle>& trail, py::handle key) : trail_(trail) { trail.push_back(key); }
@@ -103,7 +105,7 @@ void Collator::plan_column(Node& node, py::handle value) {
     use(Kind::kBool, NPY_BOOL);
   } else if (PyArray_CheckAnyScalarExact(object) &&
              (PyArray_IsScalar(object, Number) || PyArray_IsScalar(object, Bool)) &&
-             !PyArray_IsScalar(object, Timedelta)) {  // whose unit is not part of its type
+             !PyArray_IsScalar(object, Timedelta)) {  // its type does not tell its unit
     node.kind = Kind::kScalar;
     node.value_type = py::type::of(value);
     dtype = checked([&] { return PyArray_DescrFromScalar(object); });
@@ -153,7 +155,8 @@ bool Collator::add_children(Node& node, py::handle value) {
     return false;
   }
   for (Py_ssize_t i = 0; i < count; ++i) {
-    // Checked each time: Python code that ran for an earlier item may have resized the list.
+    // The size is checked each time, because Python code that ran for an earlier item may have
+    // resized the list.
     if (!dict && PySequence_Fast_GET_SIZE(object) != count) return false;
     Node& child = node.children[static_cast<size_t>(i)];
     PyObject* item =

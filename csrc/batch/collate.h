@@ -1,8 +1,4 @@
 // Default collation, one sample at a time, so that each is copied while it is still in the cache.
-//
-// The first sample fixes the tree. A column whose values all have its dtype and shape is stacked
-// as they arrive; any other column is gathered, and Python's rules join it or say why they cannot.
-// Either way a value is copied before the next sample is fetched, since the dataset may refill it.
 #pragma once
 
 #include <optional>
@@ -13,7 +9,7 @@
 
 namespace feedline {
 
-// The Python half of collation: the methods of feedline.fields.Rules.
+// The Python half of collation: the attributes of a feedline.model.fields.Rules, looked up once.
 struct Rules {
   explicit Rules(py::handle rules)
       : normalise(rules.attr("normalise")),
@@ -28,7 +24,13 @@ struct Rules {
   py::object normalise, snapshot, join, mismatch, too_deep, is_dense, to_dlpack, device_array;
 };
 
-// Builds one batch. It never refers to anything that the dataset could still change.
+// Builds one batch from at most `capacity` samples.
+//
+// The first sample fixes a tree of dicts and lists, whose leaves are the batch's columns. While a
+// column's values have the first one's dtype and shape, they are stacked into one array as they
+// arrive. Other values are gathered in a list, and at the end the Rules join them or say why they
+// cannot. Either way a value is copied before add() returns, because the dataset may refill its
+// buffers for the next sample.
 class Collator {
  public:
   Collator(const Rules& rules, const Memory& memory, npy_intp capacity)
@@ -39,15 +41,16 @@ class Collator {
 
  private:
   enum class Kind { kDict, kList, kArray, kScalar, kInt, kFloat, kBool, kGathered };
+  // One place in the tree: a container with children, or a column.
   struct Node {
     Kind kind = Kind::kGathered;
     py::object key;
     std::vector<Node> children;
-    py::object stacked;  // the first `rows` values
+    py::object stacked;  // an array that holds the column's first `rows` values
     npy_intp rows = 0;
     size_t row_bytes = 0;
-    py::object value_type;               // of numpy scalars
-    std::optional<TensorReader> reader;  // for small tensors
+    py::object value_type;               // the type of a kScalar column's numpy scalars
+    std::optional<TensorReader> reader;  // set if the column holds small tensors
     py::object gathered;                 // copies of the values after the stacked ones
   };
 
@@ -65,7 +68,7 @@ class Collator {
   const Memory& memory_;
   npy_intp capacity_, count_ = 0;
   Node root_;
-  std::vector<py::handle> trail_;
+  std::vector<py::handle> trail_;  // the keys from the root to the current node, for errors
 };
 
 }  // namespace feedline

@@ -5,7 +5,8 @@
 namespace feedline {
 namespace {
 
-constexpr char kUnusedName[] = "dltensor";  // the framework renames a capsule that it takes
+// A capsule has this name until a framework takes its tensor, and renames it.
+constexpr char kUnusedName[] = "dltensor";
 
 // A DLManagedTensor that owns its shape and a share in its memory. Unlike numpy's own export, it
 // can be deleted without the GIL: frameworks free tensors on threads of their own, where taking the
@@ -47,7 +48,8 @@ py::capsule to_dlpack(PyArrayObject* array, uint8_t type_code, Keeper keeper) {
   auto lent = std::make_unique<Export>();
   lent->keeper = std::move(keeper);
   lent->sizes.assign(PyArray_DIMS(array), PyArray_DIMS(array) + ndim);
-  lent->sizes.resize(2 * lent->sizes.size() + 1);  // never empty, so never null
+  lent->sizes.resize(2 * lent->sizes.size() +
+                     1);  // one extra, so that a scalar's shape is not null
   DlTensor& tensor = lent->tensor;
   tensor.shape = lent->sizes.data();
   tensor.strides = tensor.shape + ndim;
@@ -60,7 +62,7 @@ py::capsule to_dlpack(PyArrayObject* array, uint8_t type_code, Keeper keeper) {
   tensor.type_code = type_code;
   tensor.type_bits = static_cast<uint8_t>(8 * PyArray_ITEMSIZE(array));
   tensor.type_lanes = 1;
-  lent->context = lent.get();  // Paddle calls the deleter only if there is one
+  lent->context = lent.get();  // Paddle calls the deleter only if this is set
   lent->deleter = [](DlManaged* self) { delete static_cast<Export*>(self); };
   return py::capsule(static_cast<DlManaged*>(lent.release()), kUnusedName, [](PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, kUnusedName)) return;

@@ -8,10 +8,12 @@
 namespace feedline {
 namespace {
 
-// Quicker samples are timed by the kernel's tick, which costs a tenth as much to read and still
-// shows an outlier. An occasional precise batch measures the dataset's share of their time.
+// Samples that are quicker than this are timed by the coarse clock, which advances once per kernel
+// tick. It costs a tenth as much to read, and still shows an outlier. It cannot tell the dataset's
+// time from collation's, so an occasional batch is timed precisely to learn that share.
 constexpr double kPreciseSampleSeconds = 5e-6;
 constexpr uint64_t kBatchesPerPreciseOne = 64;
+// Ticks can come late, so a coarse time counts only if it exceeds one tick by this part of a tick.
 constexpr double kTickJitter = 0.5;
 
 double seconds(timespec time) {

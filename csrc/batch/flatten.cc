@@ -16,13 +16,15 @@ bool is_atom(PyObject* value) {
          PyBytes_CheckExact(value) || PyBool_Check(value) || value == Py_None;
 }
 
-// uint16 is left to the rules, because frameworks store other types in it.
+// Whether the value is a numeric array that the rules need not see. They must see uint16, because
+// frameworks store other types, such as bfloat16, in it.
 bool is_plain_array(PyObject* value) {
   if (!PyArray_Check(value)) return false;
   int type = PyArray_TYPE(as_array(value));
   return PyTypeNum_ISNUMBER(type) && type != NPY_UINT16;
 }
 
+// Walks one batch, and writes its structure and lists of leaves in the order that Restorer reads.
 class Flattener {
  public:
   explicit Flattener(py::handle rules) : rules_(rules) {}
@@ -33,6 +35,7 @@ class Flattener {
   }
 
  private:
+  // One step of the path to a value, for errors: a dict's key or a list's index.
   struct Key {
     py::handle name;  // null in a list
     Py_ssize_t index;
@@ -98,6 +101,7 @@ class Flattener {
   std::vector<Key> trail_;
 };
 
+// Rebuilds one batch. It checks nothing in the structure, which must come from a Flattener.
 class Restorer {
  public:
   Restorer(std::string_view structure, const py::list& arrays, const py::list& atoms,

@@ -10,9 +10,10 @@
 namespace feedline {
 namespace {
 
-constexpr uint8_t kUnsigned = 1;
+constexpr uint8_t kUnsigned = 1;  // DLPack's type code
 
-// The first fields of a phi::Allocation. Its destructor calls `deleter` unless that is null.
+// The first fields of a phi::Allocation, Paddle's record of a tensor's memory. Its destructor calls
+// `deleter` unless that is null.
 struct Storage {
   void *virtual_table, *data;
   size_t bytes;
@@ -20,7 +21,7 @@ struct Storage {
 };
 using Holder = std::shared_ptr<Storage>;
 
-// What every tensor over one array shares.
+// What all the tensors over one array share. The last of them to go releases the array's memory.
 struct Loan {
   Keeper keeper;
   Holder storage;
@@ -30,7 +31,7 @@ py::detail::instance* instance_of(py::handle dense) {
   return reinterpret_cast<py::detail::instance*>(dense.ptr());
 }
 
-// Whether pybind11 wraps one C++ object in it, which is what fields_of() gives.
+// Whether `dense` is a pybind11 wrapper of a single C++ object, as fields_of() assumes.
 bool is_wrapped(py::handle dense) {
   return std::strcmp(Py_TYPE(Py_TYPE(dense.ptr()))->tp_name, "pybind11_type") == 0 &&
          instance_of(dense)->simple_layout;
@@ -89,6 +90,7 @@ py::object Lender::lend_one(py::handle array, uint8_t type_code) const {
   Holder& holder = holder_at(dense, holder_word_);
   if (!holder || !holder->deleter) return dense;
   auto loan = std::make_shared<Loan>(Loan{std::move(keeper), holder});
+  // Running Paddle's deleter now removes the entry from its table. The loan keeps the memory.
   std::exchange(holder->deleter, nullptr)(holder.get());
   holder = Holder(loan, holder.get());
   return dense;

@@ -5,18 +5,19 @@
 
 namespace feedline {
 
-// Makes DenseTensors over batches' arrays, and keeps each array's memory until the last tensor
-// that shares it has gone, on whichever thread that happens.
+// Makes Paddle's DenseTensors over a batch's arrays, and keeps each array's memory until the last
+// tensor that shares it has gone, on whichever thread that happens.
 //
-// Paddle files the deleter of each DLPack import in one table, by data address, and calls it under
-// a mutex that is not recursive. A user's from_dlpack of a batch has the same address, so it would
-// overwrite our entry and leak the batch. If it outlived the batch, its deleter would run ours and
-// deadlock. Paddle's only other zero-copy import takes the GIL to free its memory.
+// A plain DLPack import is not enough. Paddle files each import's deleter in one table, by data
+// address, and calls it under a mutex that is not recursive. If the user calls from_dlpack on a
+// batch, the new tensor has the same address, so it overwrites our entry and the batch leaks. If
+// that tensor outlives the batch, its deleter runs ours and deadlocks. Paddle's only other
+// zero-copy import takes the GIL to free its memory.
 //
 // So right after each import the lender takes the entry out of that table, and puts the tensor's
-// storage under a shared_ptr that also owns the memory. That needs two facts about Paddle's
-// objects, which the constructor finds and checks on a probe. Where they do not hold, tensors stay
-// plain DLPack imports.
+// storage under a shared_ptr that also owns the memory. For that it must know where a DenseTensor
+// holds its storage, and how the storage is laid out. The constructor finds and checks both on a
+// probe tensor. If the check fails, tensors stay plain DLPack imports.
 class Lender {
  public:
   // `clear` makes a DenseTensor let go of its storage. `type_codes` maps dtypes to DLPack's codes.

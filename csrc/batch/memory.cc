@@ -6,7 +6,8 @@
 namespace feedline {
 namespace {
 
-// Above this, zeros come from the kernel, which only backs the pages that get written.
+// A zeroed array above this size stays out of the lane. calloc() backs only the pages that get
+// written, whereas a lane would reserve them all.
 constexpr size_t kLazyZerosBytes = size_t{1} << 30;
 
 Sources& sources_of(void* context) { return *static_cast<Sources*>(context); }
@@ -41,7 +42,8 @@ void* on_realloc(void* context, void* old, size_t size) {
   return data;
 }
 
-// Every array holds the capsule around this, so the sources outlive them all.
+// The table of functions that numpy calls. Every array holds the capsule around it, so the sources
+// outlive all arrays.
 struct Handler : PyDataMem_Handler {
   std::shared_ptr<Sources> sources;
 };
@@ -79,7 +81,7 @@ bool Memory::is_exclusive(py::handle object) const {
   PyArrayObject* array = as_array(object);
   if (Py_REFCNT(array) != 1 || !PyArray_CheckExact(array) || !PyArray_ISCARRAY(array)) return false;
   PyArrayObject* owner = array;
-  if (PyObject* base = PyArray_BASE(array)) {  // a reshaped array is as good as its base
+  if (PyObject* base = PyArray_BASE(array)) {  // a view will do if it covers all of its base
     if (Py_REFCNT(base) != 1 || !PyArray_CheckExact(base)) return false;
     owner = as_array(base);
   }

@@ -12,14 +12,18 @@ namespace feedline {
 // Smaller arrays travel inside their batch's message, so keeping one pins no shared memory.
 constexpr size_t kSharedArrayBytes = 4 << 10;
 
+// The two places that an array's memory can come from. `writer` is null outside worker processes.
 struct Sources {
   std::shared_ptr<LaneWriter> writer;
   PrivateBlocks blocks;
 };
 
+// A numpy allocator whose arrays can be handed to the training loop without a copy. Arrays are
+// 64-byte aligned, and stay valid after the Memory has gone.
 class Memory {
  public:
-  // Arrays are 64-byte aligned. With a writer, large ones lie in its lane while that has room.
+  // With a writer, large arrays lie in its lane while that has room. All others are PrivateBlocks,
+  // of which `spare_blocks` are kept for reuse.
   Memory(std::shared_ptr<LaneWriter> writer, size_t spare_blocks);
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
@@ -27,11 +31,11 @@ class Memory {
   PrivateBlocks& blocks() const { return sources_->blocks; }
   LaneWriter* writer() const { return sources_->writer.get(); }
 
-  // Until the result is passed to restore(), this thread's new arrays are built here.
+  // Makes numpy allocate this thread's new arrays here, until the result is passed to restore().
   py::object activate() const;
   static void restore(py::handle previous);
 
-  // An uninitialised, C-contiguous array in native byte order.
+  // Returns an uninitialised, C-contiguous array in native byte order.
   py::object empty(PyArray_Descr* dtype, int ndim, const npy_intp* shape) const;
 
   // Whether the array was built here, is laid out like empty()'s, and the caller's reference is

@@ -11,9 +11,10 @@ namespace {
 
 constexpr int32_t kListedDtype = -1;
 
-// In a manifest each header is followed by the shape and, for a small array, by its values.
+// Describes one array in a manifest. It is followed by the array's shape and, for a small array, by
+// its values.
 struct Header {
-  int32_t type;  // numpy's number for it, or kListedDtype
+  int32_t type;  // numpy's type number, or kListedDtype for the next one in the list of dtypes
   int32_t ndim;
   Range block;  // empty for a small array
 };
@@ -29,7 +30,8 @@ py::object copy_of(py::handle array, const Memory& memory) {
   return copy;
 }
 
-// The block for each large array. They go back to the writer unless they are handed over.
+// Finds a block of the lane for each large array of one batch: the array's own if that can be given
+// away, or else a copy. If packing fails before the copies are handed over, they are freed.
 class Placement {
  public:
   Placement(const py::list& arrays, const Memory& memory) : writer_(*memory.writer()) {

@@ -1,4 +1,4 @@
-// Python and numpy, as every binding needs them.
+// Includes Python's and numpy's C APIs, and wraps the calls that can take or release the GIL.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -16,12 +16,12 @@ namespace feedline {
 
 namespace py = pybind11;
 
-// Containers may nest this deep. It is also what stops a cycle.
+// Containers in a sample or batch may nest this deep. The limit also catches one that holds itself.
 constexpr size_t kMaxDepth = 100;
 
-// Runs a C API call that can take the GIL. At interpreter exit CPython ends daemon threads by
-// unwinding them, which would run our destructors without the GIL: such a thread stops here
-// instead.
+// Runs a C API call that can take the GIL. At interpreter exit, CPython ends a daemon thread that
+// asks for the GIL by unwinding its stack, which would run our destructors without the GIL. Such a
+// thread sleeps here for good instead.
 template <class Call>
 auto enter_python(Call call) {
   try {
@@ -31,7 +31,8 @@ auto enter_python(Call call) {
   }
 }
 
-// The same for a call that returns a new reference, or null with an exception set.
+// Runs, through enter_python(), a call that returns a new reference. If the call returns null, this
+// throws the Python exception that it set.
 template <class Call>
 py::object checked(Call call) {
   auto* result = reinterpret_cast<PyObject*>(enter_python(call));

@@ -1,7 +1,8 @@
-// Finds every object of some types that given objects refer to, however deeply.
+// Finds the objects of some types that a set of roots refers to, however deeply.
 //
-// It follows the references that the garbage collector sees, and changes no reference count on
-// the way. So it costs a forked worker no copied pages, and nanoseconds for each record.
+// The search follows the references that the garbage collector sees, and changes no reference count
+// on the way. So it makes a forked worker copy no pages, and takes nanoseconds for each record of a
+// dataset.
 #pragma once
 
 #include <unordered_set>
@@ -11,14 +12,16 @@
 
 namespace feedline {
 
-// One search, which may be given further roots. It looks at each object once.
+// One search for instances of the `wanted` types. It can be continued from further roots, and looks
+// at each object only once.
 class Search {
  public:
   Search(py::tuple wanted, bool through_modules)
       : wanted_(std::move(wanted)), through_modules_(through_modules) {}
 
-  // Returns the wanted objects and the functions that no earlier call has met. Unless the search
-  // goes through modules, which globals a function uses is left for the caller to follow.
+  // Returns (wanted objects, functions) that no earlier call has met. Unless the search goes
+  // through modules, it does not enter a function's globals: the caller follows those that the
+  // function uses.
   py::tuple visit(const py::list& roots) {
     found_ = py::list();
     functions_ = py::list();
@@ -31,10 +34,12 @@ class Search {
     return py::make_tuple(found_, functions_);
   }
 
+  // Keeps the search from entering `object`.
   void avoid(py::handle object) { seen_.insert(object.ptr()); }
 
  private:
-  // Objects below this depth are put off until the recursion has unwound.
+  // Objects that lie deeper than this are put off until the recursion has unwound, so that a long
+  // chain cannot overflow the stack.
   static constexpr int kMostRecursion = 64;
 
   static bool is_instance(PyObject* object, const py::tuple& types) {
@@ -72,7 +77,8 @@ class Search {
     Py_TYPE(object)->tp_traverse(object, meet_part, this);
   }
 
-  // The collector stops tracking a tuple or a dict that holds only plain values.
+  // Enters a list, and skips the tuples and dicts that the collector does not track, since those
+  // hold only plain values.
   void enter_records(PyObject* list) {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); ++i) {
       PyObject* item = PyList_GET_ITEM(list, i);

@@ -11,22 +11,24 @@ namespace feedline {
 // making a numpy view first would cost many times as much as the copy.
 class TensorReader {
  public:
-  // The functions are those of feedline.job.Framework, and must outlive the reader.
+  // `is_dense` and `to_dlpack` are the methods of a feedline.model.job.Framework, and must outlive
+  // the reader.
   TensorReader(py::handle first, py::handle is_dense, py::handle to_dlpack);
 
-  // False, with nothing written, unless `value` is contiguous, on the CPU, of the first tensor's
-  // class and type, and of the shape of a row of `stacked`.
+  // Copies `value` to `row` if it is contiguous, on the CPU, of the first tensor's class and type,
+  // and shaped like a row of `stacked`. Otherwise it writes nothing and returns false.
   bool read(py::handle value, PyArrayObject* stacked, char* row, size_t row_bytes) const;
 
  private:
   static constexpr char kExchangeName[] = "dlpack_exchange_api";
 
-  // `out` is valid for as long as `capsule` lives and no Python code runs.
+  // Fills `out`, or returns false if `value` is not a dense tensor that DLPack can describe. `out`
+  // is valid for as long as `capsule` lives and no Python code runs.
   bool describe(py::handle value, DlTensor& out, py::object& capsule) const;
 
   py::handle is_dense_, to_dlpack_;
-  py::object class_;  // null if the first value is no tensor on the CPU
-  const DlExchange* exchange_ = nullptr;
+  py::object class_;                      // null if the first value is no tensor on the CPU
+  const DlExchange* exchange_ = nullptr;  // quicker than a capsule, if the class offers it
   uint8_t type_code_ = 0, type_bits_ = 0;
 };
 
@@ -49,7 +51,7 @@ inline bool TensorReader::describe(py::handle value, DlTensor& out, py::object& 
     if (!capsule.is_none()) out = tensor_in(capsule);
     return !capsule.is_none();
   }
-  // Paddle's function takes any tensor for a dense one.
+  // Paddle's exchange function assumes that every tensor is dense, so others must not reach it.
   if (call(is_dense_, value).ptr() != Py_True) return false;
   if (exchange_->describe(value.ptr(), &out) == 0) return true;
   PyErr_Clear();  // DLPack has no name for some devices

@@ -28,7 +28,8 @@ namespace {
 void bind_os(py::module_& module) {
   module.def("detach_inherited_blocks", [] { Forks::instance().detach(); });
 
-  // A Python that was built on an old glibc, as conda-forge's is, has neither of these calls.
+  // A Python that was built on an old glibc, as conda-forge's is, cannot create or seal memory
+  // files.
   module.def("memory_file", [](const char* name) {
     Descriptor file = memory_file(name);
     if (file.get() < 0) throw_errno("memfd_create");
@@ -126,7 +127,7 @@ void bind_channel(py::module_& module) {
       .def_property_readonly("status", &Channel::status)
       .def_property_readonly("returns", &Channel::returns);
 
-  // True if a channel is broken.
+  // Returns whether any of the channels is broken.
   module.def("wait",
              [](const std::vector<Channel*>& channels, const Channel* reading, double seconds) {
                without_gil([&] { Channel::wait(channels, reading, Seconds(seconds)); });
@@ -139,7 +140,8 @@ void bind_signals(py::module_& module) {
   module.def("report_fatal_signals", &report_fatal_signals);
   module.def("die_with_parent", &die_with_parent);
   module.def("interrupt_pending", &DeferredInterrupt::pending);
-  // Further arguments are dropped, so that a partial of this can be a weak reference's callback.
+  // Calls a function with Ctrl-C deferred. Further arguments are ignored, so that a
+  // functools.partial of this can be a weak reference's callback.
   module.def("uninterrupted", [](py::handle function, const py::args&) {
     DeferredInterrupt deferred;
     return call(function);

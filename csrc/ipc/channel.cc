@@ -10,6 +10,7 @@
 namespace feedline {
 namespace {
 
+// Each message is preceded by its length.
 using Length = uint64_t;
 
 constexpr std::chrono::duration<double> kLookTime{50e-6};
@@ -86,7 +87,7 @@ bool Channel::any_broken(const std::vector<Channel*>& channels) {
 void Channel::wake_peer(Wish granted) {
   std::atomic<unsigned>& wishes = shared_->sleepers[1 - side_].wishes;
   if ((wishes.load() & granted) && wishes.exchange(0)) {
-    // A failure means that the peer is gone, or has unread bells to wake it.
+    // A failed send is harmless: the peer is gone, or earlier unread bytes will wake it.
     ::send(socket_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
   }
 }
@@ -114,7 +115,8 @@ void Channel::wait_for_room(std::chrono::duration<double> timeout) {
 
 void Channel::sleep(const std::vector<std::pair<Channel*, unsigned>>& wishes,
                     std::chrono::duration<double> timeout) {
-  // Being woken costs both sides more than a small batch does, so first look for a little while.
+  // Sleeping and being woken costs both sides more than a small batch does, so this spins briefly
+  // first.
   auto until = std::chrono::steady_clock::now() + std::min(timeout, kLookTime);
   do {
     for (auto [channel, wish] : wishes) {
@@ -126,7 +128,8 @@ void Channel::sleep(const std::vector<std::pair<Channel*, unsigned>>& wishes,
   std::vector<pollfd> bells;
   bool news = false;
   for (auto [channel, wish] : wishes) {
-    // Announce, then look: a peer that acts after the look sees the announcement and rings.
+    // Announcing the sleep before the last look prevents a lost wake-up: a peer that acts after the
+    // look sees the announcement, and rings the bell.
     channel->shared_->sleepers[channel->side_].wishes.store(wish);
     news = news || channel->has_news(wish);
     bells.push_back({channel->socket_.get(), POLLIN, 0});

@@ -1,7 +1,4 @@
-// The blocking, two-way message link between a loader and one worker.
-//
-// Messages of any size stream through two Queues. A socket pair carries no data: it is the bell
-// that wakes a peer who has announced that it sleeps, and it hangs up when the peer dies.
+// The blocking, two-way message link between the training process and one worker.
 #pragma once
 
 #include <chrono>
@@ -18,35 +15,41 @@
 
 namespace feedline {
 
+// One end of the link. Messages of any size stream through two Queues, and arrive whole and in
+// order. The socket pair carries no data: it is a bell that wakes a peer who has announced that it
+// sleeps, and it hangs up when the peer dies.
 class Channel {
  public:
-  enum class Side { kOwner, kWorker };
+  enum class Side { kOwner, kWorker };  // the owner is the training process
 
-  // Both descriptors stay the caller's. The owner's side reserves the (empty) memory file.
+  // The caller keeps both descriptors. The memory file starts empty, and the owner's side reserves
+  // its pages.
   Channel(Side side, int memory_fd, int socket_fd);
 
-  // Never blocks: what does not fit is kept, and goes out during later calls to wait().
+  // Sends without blocking. What does not fit is kept, and goes out during later sends and waits.
   void send(std::string_view message);
   bool all_sent() const { return outbox_.empty(); }
 
-  // The next whole message, valid until the next call.
+  // Returns the next message if all of it has arrived. It is valid until the next call.
   std::optional<std::string_view> receive();
 
+  // These end the outgoing direction, as Queue's methods do. A signal handler may call kill().
   void close();
-  void kill(int cause);  // async-signal-safe
+  void kill(int cause);
 
-  // The peer's end of the link. A closed link has been read to its last message.
+  // These tell how the peer ended the link. closed() is true only once its last message is read.
   bool closed() const;
   int cause() const { return incoming().cause(); }
   bool broken() const { return cause() != 0 || hung_up_; }  // killed, or the peer is gone
   static bool any_broken(const std::vector<Channel*>& channels);
 
-  // Sleeps until a channel has news, a signal arrives, or the time is up. News is progress in
-  // sending, a peer's end and, on `reading` (or on all, if that is null), something to read.
+  // Sleeps until a channel has news, a signal arrives, or the time is up. News is that more could
+  // be sent, that a peer died or killed its link, or that `reading` has something to read. If
+  // `reading` is null, every channel is watched for that.
   static void wait(const std::vector<Channel*>& channels, const Channel* reading,
                    std::chrono::duration<double> timeout);
 
-  // Sleeps until more can be sent, whatever there is to read.
+  // Sleeps until more can be sent. Unlike wait(), it does not wake for incoming messages.
   void wait_for_room(std::chrono::duration<double> timeout);
 
   static constexpr size_t memory_bytes() { return sizeof(Shared); }
@@ -55,10 +58,13 @@ class Channel {
   std::shared_ptr<Returns> returns() const { return {memory_, &shared_->returns}; }
 
  private:
+  // What a sleeping side wants to be woken for. Its Sleeper holds these bits, or 0 while it is
+  // awake.
   enum Wish : unsigned { kData = 1, kRoom = 2, kEnd = 4 };
   struct alignas(64) Sleeper {
     std::atomic<unsigned> wishes;
   };
+  // The layout of the memory file. Zeroed memory is a valid initial state.
   struct Shared {
     Status status;
     Returns returns;

@@ -1,8 +1,4 @@
-// A bounded byte queue in shared memory, with one writer and one reader.
-//
-// It has no lock, so either side may die at any instruction. Every atomic access is sequentially
-// consistent: Channel's "announce sleep, then look again" needs that order on aarch64 and x86
-// alike.
+// The ring buffer that carries one direction of a Channel.
 #pragma once
 
 #include <algorithm>
@@ -14,11 +10,16 @@
 
 namespace feedline {
 
+// A bounded byte queue in shared memory, with one writer and one reader.
+//
+// It has no lock, so either side may die at any instruction without blocking the other. Every
+// atomic access is sequentially consistent, because Channel::sleep() announces that it sleeps and
+// then looks at the queue, and no processor may swap those two steps.
 class Queue {
  public:
   static constexpr uint64_t kCapacityBytes = 96 << 10;
 
-  // Takes as many bytes as fit, and returns their number.
+  // Writes as many bytes as fit, and returns their number.
   size_t write(std::string_view bytes) {
     uint64_t written = written_.load();
     size_t count = std::min<uint64_t>(bytes.size(), kCapacityBytes - (written - read_.load()));
@@ -45,11 +46,12 @@ class Queue {
   bool empty() const { return written_.load() == read_.load(); }
   bool full() const { return written_.load() - read_.load() == kCapacityBytes; }
 
-  // The orderly end: what was written can still be read.
+  // Ends the queue in good order. What was written can still be read.
   void close() { closed_.store(true); }
   bool closed() const { return closed_.load(); }
 
-  // The abrupt end. The first cause, a positive number, stays. Async-signal-safe.
+  // Ends the queue abruptly. `cause` is a positive number, such as a signal's, and only the first
+  // one is kept. A signal handler may call this.
   void kill(int cause) {
     int none = 0;
     cause_.compare_exchange_strong(none, cause);

@@ -13,6 +13,7 @@ constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
 constexpr size_t kSignalStackBytes = 256 << 10;
 constexpr std::chrono::milliseconds kParentCheckInterval{200};
 
+// All that the signal handler needs, allocated in advance because a handler must not allocate.
 struct Reporter {
   std::shared_ptr<Channel> channel;
   std::shared_ptr<Status> status;
@@ -33,7 +34,7 @@ void copy_memory_map(int to) {
 }
 
 void on_fatal_signal(int number, siginfo_t* info, void*) {
-  if (getpid() == reporter->pid) {  // not a process that the dataset forked
+  if (getpid() == reporter->pid) {  // a child of the worker inherits this handler
     bool from_kernel = info->si_code > 0;
     if (from_kernel) reporter->status->fault_address = reinterpret_cast<uintptr_t>(info->si_addr);
     if (from_kernel && number == SIGBUS) copy_memory_map(reporter->dump_fd);
@@ -58,7 +59,8 @@ void report_fatal_signals(std::shared_ptr<Channel> channel, int dump_fd) {
   fresh->pid = getpid();
   reporter = fresh;
 
-  stack_t stack{};  // the usual one is full after a stack overflow
+  // The handler gets a stack of its own, because the usual one is full after a stack overflow.
+  stack_t stack{};
   stack.ss_sp = reporter->stack;
   stack.ss_size = kSignalStackBytes;
   if (sigaltstack(&stack, nullptr) != 0) throw_errno("sigaltstack");
@@ -69,11 +71,13 @@ void report_fatal_signals(std::shared_ptr<Channel> channel, int dump_fd) {
   for (int number : kFatalSignals) sigaction(number, &action, &reporter->previous[number]);
 }
 
-// PR_SET_PDEATHSIG would not do: it fires when the forking thread ends, and spares grandchildren.
+// A thread polls, because PR_SET_PDEATHSIG fires as soon as the thread that forked ends, and does
+// not kill grandchildren.
 void die_with_parent(pid_t parent) {
   sigset_t all, before;
   sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);  // the new thread must take no one's signals
+  // The new thread inherits this mask, so it cannot receive signals that are meant for others.
+  pthread_sigmask(SIG_SETMASK, &all, &before);
   std::thread([parent] {
     while (getppid() == parent) std::this_thread::sleep_for(kParentCheckInterval);
     kill(-getpid(), SIGKILL);
@@ -83,7 +87,7 @@ void die_with_parent(pid_t parent) {
 }
 
 DeferredInterrupt::DeferredInterrupt() {
-  // A forked child inherits the count of scopes that it will never leave.
+  // A forked child inherits a count of instances that it will never destroy, so it starts afresh.
   if (std::exchange(deferring_process, getpid()) != getpid()) deferrals = 0, interrupted = false;
   if (deferrals++ > 0) return;
   struct sigaction note {};

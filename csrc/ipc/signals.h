@@ -1,4 +1,4 @@
-// Fatal signals, the parent's death, and Ctrl-C.
+// How a worker reports a fatal signal and follows its parent's death, and how Ctrl-C is deferred.
 #pragma once
 
 #include <sys/types.h>
@@ -9,15 +9,17 @@
 
 namespace feedline {
 
-// On a fatal signal: records its address, kills the channel with the signal as the cause, and runs
-// the handler that was there before. SIGBUS first copies the memory map to `dump_fd`.
+// Installs a handler for fatal signals. It records the faulting address, kills the channel with the
+// signal as the cause, and runs the previous handler. For SIGBUS it first copies the memory map to
+// `dump_fd`, so that the report can name the file that faulted.
 void report_fatal_signals(std::shared_ptr<Channel> channel, int dump_fd);
 
 // Kills this process's group once `parent` is gone, whatever the Python threads are stuck in.
 void die_with_parent(pid_t parent);
 
-// While one of these exists, SIGINT is noted instead of handled; the last to go raises it again.
-// Callers take turns, under the GIL.
+// Keeps Ctrl-C from cutting a piece of work in half. While any instance exists, SIGINT is only
+// noted, and the last instance to be destroyed raises it again. Callers must hold the GIL, since
+// the count of instances has no lock.
 class DeferredInterrupt {
  public:
   DeferredInterrupt();
@@ -25,6 +27,7 @@ class DeferredInterrupt {
   DeferredInterrupt& operator=(const DeferredInterrupt&) = delete;
   ~DeferredInterrupt();
 
+  // Whether a SIGINT has been noted and not yet raised again.
   static bool pending();
 };
 

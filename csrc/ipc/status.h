@@ -1,4 +1,4 @@
-// What a worker is doing, kept where its owner can read it after a crash or during a hang.
+// What a worker is doing, kept where the training process can read it after a crash or in a hang.
 #pragma once
 
 #include <atomic>
@@ -6,15 +6,17 @@
 
 namespace feedline {
 
-// Mirrors feedline.phase.Phase.
+// The values must match those of feedline.base.location.Phase.
 enum class Phase : int { kBoot, kLoad, kInit, kIdle, kSample, kOpen, kFetch, kCollate, kWrite };
 
+// One worker's progress, and the requests made of it. Every field is a lock-free atomic, so it can
+// lie in shared memory and be read whatever state the worker is in.
 struct alignas(64) Status {
   std::atomic<Phase> phase;
-  std::atomic<int64_t> position;  // of the current sample, in its batch or stream
-  std::atomic<uint64_t> fault_address;
-  std::atomic<bool> cancelled;     // set by the owner: stop after the current sample
-  std::atomic<bool> pause_wanted;  // set by a thread that is about to fork
+  std::atomic<int64_t> position;        // of the current sample, in its batch or stream
+  std::atomic<uint64_t> fault_address;  // set by the handler of a fatal signal
+  std::atomic<bool> cancelled;          // asks the worker to stop after the current sample
+  std::atomic<bool> pause_wanted;  // asks it to wait between samples while another thread forks
 };
 
 }  // namespace feedline

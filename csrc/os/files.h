@@ -1,4 +1,4 @@
-// Owners of descriptors and mappings.
+// File descriptors, and the system calls that create, seal and fill memory files.
 #pragma once
 
 #include <fcntl.h>
@@ -16,7 +16,8 @@ namespace feedline {
   throw std::system_error(errno, std::generic_category(), call);
 }
 
-// A program that runs with a standard stream closed would otherwise print into one of our files.
+// Our descriptors stay above the standard streams. A program that runs with one of those closed
+// would otherwise print into one of our files.
 constexpr int kLowestDescriptor = 3;
 
 // Owns a descriptor, and closes it only in the process that opened it: a forked child may have
@@ -48,8 +49,9 @@ class Descriptor {
   pid_t opener_;
 };
 
-// An anonymous file that can be sealed, and that exec() closes. On failure it is -1, and errno is
-// set. This and seal() spell out the kernel's numbers, which glibc before 2.27 does not name.
+// Creates an anonymous file that can be sealed, and that exec() closes. On failure the descriptor
+// is -1 and errno is set. This and seal() spell out the kernel's numbers, because glibc before 2.27
+// does not name them.
 inline Descriptor memory_file(const char* name) {
   constexpr unsigned kCloseOnExec = 1, kAllowSealing = 2;
   Descriptor file(static_cast<int>(syscall(SYS_memfd_create, name, kCloseOnExec | kAllowSealing)));
@@ -57,13 +59,14 @@ inline Descriptor memory_file(const char* name) {
   return Descriptor(fcntl(file.get(), F_DUPFD_CLOEXEC, kLowestDescriptor));
 }
 
-// Fixes a memory file's size and contents for good. False sets errno.
+// Fixes a memory file's size and contents for good. On failure, returns false and sets errno.
 inline bool seal(int fd) {
   constexpr int kAddSeals = 1033, kShrink = 2, kGrow = 4, kWrite = 8;
   return fcntl(fd, kAddSeals, kShrink | kGrow | kWrite) == 0;
 }
 
-// Allocates a file's pages now, so that no later store can raise SIGBUS. False sets errno.
+// Allocates a file's pages now, so that no later write to them can raise SIGBUS. On failure,
+// returns false and sets errno.
 inline bool reserve_pages(int fd, uint64_t offset, uint64_t size) {
   int error;
   do {

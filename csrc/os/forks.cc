@@ -5,7 +5,7 @@
 namespace feedline {
 
 Forks& Forks::instance() {
-  static Forks* forks = new Forks;  // leases may outlive static destructors
+  static Forks* forks = new Forks;  // never freed: batches can outlive static destructors
   return *forks;
 }
 

@@ -1,4 +1,4 @@
-// What the arena does at each fork(), whoever calls it.
+// Keeps shared memory safe across every fork(), including those that the user's code makes.
 #pragma once
 
 #include <cstdint>
@@ -29,36 +29,39 @@ class ForkedMemory {
   ~ForkedMemory() = default;
 };
 
-// Takes every view that has blocks in use through each fork, and knows which children still live.
+// Calls each tracked memory at each fork, and knows which of the forked children still live.
 //
-// A child reads a frozen view from the lane's file, so lanes must know when it has gone. Such a
-// fork gets an empty memory file, its token, which only the child keeps mapped. The kernel refuses
-// to seal a file against writing while a writable mapping of it exists. Sealing therefore succeeds
-// once the child and its descendants have all exited or exec'ed, whatever descriptors they close.
+// A child goes on reading frozen memory from its parent's file, so the parent must not reuse that
+// part of the file until the child has ended. To learn when that is, such a fork gets a token: an
+// empty memory file that only the child keeps mapped. The kernel refuses to seal a file against
+// writing while a writable mapping of it exists. Sealing therefore succeeds once the child and its
+// descendants have all exited or exec'ed, whatever descriptors they close.
 class Forks {
  public:
   static Forks& instance();
 
-  // Guards this object and every Lane, LaneWriter and View. It is held across fork(), so children
-  // find them consistent.
+  // Guards this object and all tracked memory. It is held across fork(), so that a child finds them
+  // consistent. Callers hold it, except to call depth() or detach().
   std::mutex mutex;
 
   void track(ForkedMemory* memory) { tracked_.insert(memory); }
   void untrack(ForkedMemory* memory);
 
-  // Differs between a process and its descendants.
+  // Counts the forks that led to this process. An object that notes the depth when it is made can
+  // tell later that it is only a child's copy.
   uint64_t depth() const { return depth_; }
 
-  // Advances at each fork that gets a token.
+  // A logical clock, which advances at each fork that gets a token.
   uint64_t clock() const { return clock_; }
 
   // Whether a child that was forked between two readings of the clock may still be running.
   bool child_lives(uint64_t from, uint64_t until) const;
 
-  // Forgets the children that have ended. Returns how many have, ever.
+  // Forgets the children that have ended, and returns how many have ended so far in all.
   uint64_t count_ended();
 
-  // In a child: copies the inherited blocks to private memory, so that the parent may reuse them.
+  // In a child: copies all inherited frozen memory and gives up the tokens, so that the parent may
+  // reuse its files. The tokens are kept if there is no room for the copies.
   void detach();
 
  private:
@@ -68,10 +71,10 @@ class Forks {
   void in_child();
 
   uint64_t depth_ = 0, clock_ = 0, ended_ = 0;
-  std::set<ForkedMemory*> tracked_;          // of this process's own lanes
-  std::set<ForkedMemory*> inherited_;        // frozen views of its ancestors' lanes
+  std::set<ForkedMemory*> tracked_;          // this process's own memory
+  std::set<ForkedMemory*> inherited_;        // frozen memory of its ancestors
   std::map<uint64_t, Descriptor> children_;  // clock at the fork -> token
-  void* new_token_ = MAP_FAILED;             // the mapping for the fork that is under way
+  void* new_token_ = MAP_FAILED;             // the token's mapping, during a fork
   std::vector<void*> inherited_tokens_;
 };
 

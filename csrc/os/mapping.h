@@ -11,14 +11,15 @@ namespace feedline {
 
 constexpr uint64_t kPageBytes = 4 << 10;
 constexpr uint64_t kHugePageBytes = 2 << 20;
-constexpr uint64_t kAlignment = 64;
+constexpr uint64_t kAlignment = 64;  // of every array that the core allocates
 
 constexpr uint64_t round_down(uint64_t value, uint64_t step) { return value / step * step; }
 constexpr uint64_t round_up(uint64_t value, uint64_t step) {
   return round_down(value + step - 1, step);
 }
 
-// A shared, writable view of a file, placed so that huge pages can back it.
+// Owns a shared, writable mapping of a file. The mapping starts on a huge-page boundary, so that
+// huge pages can back it.
 class Mapping {
  public:
   Mapping(int fd, uint64_t size) : size_(size), span_(size + kHugePageBytes) {

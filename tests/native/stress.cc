@@ -1,6 +1,6 @@
-// Stresses the queue and the arena under the sanitizers. The peers are threads, so that
-// ThreadSanitizer sees both; it follows addresses, so they also share one mapping where that
-// matters.
+// Stresses the queue and the arena under the sanitizers. The two sides are threads, so that
+// ThreadSanitizer sees both. It tracks memory by address, so they also share one mapping where a
+// race would matter.
 #include <sys/socket.h>
 #include <sys/wait.h>
 
