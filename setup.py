@@ -2,6 +2,7 @@
 
 import os
 from glob import glob
+from importlib.metadata import distribution
 
 import numpy
 from pybind11 import get_include
@@ -10,6 +11,9 @@ from setuptools import setup
 
 # Users' compilers may know warnings that ours does not, so only our own builds are strict.
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Werror"] if os.environ.get("FEEDLINE_STRICT") else []
+
+# The header is found without importing tvm_ffi, which would load its native libraries.
+DLPACK_INCLUDE = distribution("apache-tvm-ffi").locate_file("tvm_ffi/include")
 
 ParallelCompile().install()
 setup(
@@ -25,6 +29,7 @@ setup(
                 "-O2",
                 f"-isystem{numpy.get_include()}",
                 f"-isystem{get_include()}",
+                f"-isystem{DLPACK_INCLUDE}",
                 *STRICT,
             ],
             extra_link_args=["-pthread"],

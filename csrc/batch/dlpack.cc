@@ -11,23 +11,23 @@ constexpr char kUnusedName[] = "dltensor";
 // A DLManagedTensor that owns its shape and a share in its memory. Unlike numpy's own export, it
 // can be deleted without the GIL: frameworks free tensors on threads of their own, where taking the
 // GIL can deadlock, or abort the program as it exits.
-struct Export : DlManaged {
+struct Export : DLManagedTensor {
   Keeper keeper;
   std::vector<int64_t> sizes;  // the shape, then the strides
 };
 
 }  // namespace
 
-const DlTensor& tensor_in(py::handle capsule) {
-  auto* managed = static_cast<DlManaged*>(PyCapsule_GetPointer(capsule.ptr(), kUnusedName));
+const DLTensor& tensor_in(py::handle capsule) {
+  auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kUnusedName));
   if (!managed) throw py::error_already_set();
-  return managed->tensor;
+  return managed->dl_tensor;
 }
 
 py::object view_dlpack(py::handle capsule, py::handle dtype) {
-  const DlTensor& tensor = tensor_in(capsule);
+  const DLTensor& tensor = tensor_in(capsule);
   npy_intp item_bytes = PyDataType_ELSIZE(as_dtype(dtype));
-  if (tensor.device_type != kCpu || tensor.type_bits != 8 * item_bytes) {
+  if (tensor.device.device_type != kDLCPU || tensor.dtype.bits != 8 * item_bytes) {
     throw py::value_error("the tensor changed its place or type while it was being read");
   }
   std::vector<npy_intp> shape(tensor.shape, tensor.shape + tensor.ndim), strides;
@@ -50,25 +50,26 @@ py::capsule to_dlpack(PyArrayObject* array, uint8_t type_code, Keeper keeper) {
   lent->sizes.assign(PyArray_DIMS(array), PyArray_DIMS(array) + ndim);
   lent->sizes.resize(2 * lent->sizes.size() +
                      1);  // one extra, so that a scalar's shape is not null
-  DlTensor& tensor = lent->tensor;
+  DLTensor& tensor = lent->dl_tensor;
   tensor.shape = lent->sizes.data();
   tensor.strides = tensor.shape + ndim;
   for (int64_t axis = ndim, step = 1; axis-- > 0; step *= tensor.shape[axis]) {
     tensor.strides[axis] = step;
   }
   tensor.data = PyArray_DATA(array);
-  tensor.device_type = kCpu;
+  tensor.device.device_type = kDLCPU;
   tensor.ndim = ndim;
-  tensor.type_code = type_code;
-  tensor.type_bits = static_cast<uint8_t>(8 * PyArray_ITEMSIZE(array));
-  tensor.type_lanes = 1;
-  lent->context = lent.get();  // Paddle calls the deleter only if this is set
-  lent->deleter = [](DlManaged* self) { delete static_cast<Export*>(self); };
-  return py::capsule(static_cast<DlManaged*>(lent.release()), kUnusedName, [](PyObject* capsule) {
-    if (!PyCapsule_IsValid(capsule, kUnusedName)) return;
-    auto* unused = static_cast<DlManaged*>(PyCapsule_GetPointer(capsule, kUnusedName));
-    unused->deleter(unused);
-  });
+  tensor.dtype.code = type_code;
+  tensor.dtype.bits = static_cast<uint8_t>(8 * PyArray_ITEMSIZE(array));
+  tensor.dtype.lanes = 1;
+  lent->manager_ctx = lent.get();  // Paddle calls the deleter only if this is set
+  lent->deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self); };
+  return py::capsule(
+      static_cast<DLManagedTensor*>(lent.release()), kUnusedName, [](PyObject* capsule) {
+        if (!PyCapsule_IsValid(capsule, kUnusedName)) return;
+        auto* unused = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, kUnusedName));
+        unused->deleter(unused);
+      });
 }
 
 }  // namespace feedline

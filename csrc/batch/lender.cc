@@ -10,8 +10,6 @@
 namespace feedline {
 namespace {
 
-constexpr uint8_t kUnsigned = 1;  // DLPack's type code
-
 // The first fields of a phi::Allocation, Paddle's record of a tensor's memory. Its destructor calls
 // `deleter` unless that is null.
 struct Storage {
@@ -51,7 +49,7 @@ Lender::Lender(py::object from_dlpack, py::handle clear, py::dict type_codes)
     : from_dlpack_(std::move(from_dlpack)), type_codes_(std::move(type_codes)) {
   npy_intp bytes = 24;
   py::object array = checked([&] { return PyArray_ZEROS(1, &bytes, NPY_UINT8, 0); });
-  py::object cleared = import(array, kUnsigned, nullptr);
+  py::object cleared = import(array, kDLUInt, nullptr);
   if (!is_wrapped(cleared)) return;
   void** words = fields_of(cleared);
   std::vector<void*> before(words, words + malloc_usable_size(words) / sizeof(void*));
@@ -59,7 +57,7 @@ Lender::Lender(py::object from_dlpack, py::handle clear, py::dict type_codes)
   for (size_t i = 0; i + 1 < before.size(); ++i) {
     // The storage is held by a shared_ptr, which is two pointers that clearing sets to null.
     if (!before[i] || !before[i + 1] || words[i] || words[i + 1]) continue;
-    py::object probe = import(array, kUnsigned, nullptr);
+    py::object probe = import(array, kDLUInt, nullptr);
     const Storage& storage = *holder_at(probe, i);
     if (storage.data == PyArray_DATA(as_array(array)) &&
         storage.bytes == static_cast<size_t>(bytes) && storage.deleter) {
