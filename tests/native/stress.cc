@@ -1,6 +1,6 @@
-// Stresses the queue and the arena under the sanitizers. The peers are threads, so that
-// ThreadSanitizer sees both; it follows addresses, so they also share one mapping where that
-// matters.
+// Stresses the queue and the arena under the sanitizers. The two sides are threads, so that
+// ThreadSanitizer sees both. It tracks memory by address, so they also share one mapping where a
+// race would matter.
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -10,11 +10,11 @@
 #include <random>
 #include <thread>
 
-#include "../../csrc/channel.h"
-#include "../../csrc/copy.h"
-#include "../../csrc/lane.h"
-#include "../../csrc/lane_writer.h"
-#include "../../csrc/private_blocks.h"
+#include "arena/copy.h"
+#include "arena/lane.h"
+#include "arena/lane_writer.h"
+#include "arena/private_blocks.h"
+#include "ipc/channel.h"
 
 using namespace feedline;
 
