@@ -33,6 +33,6 @@ try:
     while True:
         kept.append(epoch.next().arrays[0])
 except SharedMemoryExhausted as error:
-    assert "Keep fewer batches" in str(error)
+    assert "Held by the caller: 6.3 MB" in str(error)
 assert [array.flat[-1] for array in kept] == list(range(len(kept))) and kept
 """)
