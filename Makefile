@@ -3,6 +3,8 @@
 PYTHON ?= python3
 PADDLE ?= paddlepaddle
 VENV ?= .venv
+# Further packages. The tests of torch's streams and generators are skipped without torch.
+WITH ?=
 BENCH_VENV = .venv-bench
 ECOSYSTEM_VENV = .venv-ecosystem
 
@@ -14,7 +16,7 @@ SANITIZERS = thread address,undefined
 # $(call install,directory,extra): builds the core, with warnings as errors
 define install
 test -d $(1) || $(PYTHON) -m venv $(1)
-FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' --editable '.[$(2)]'
+FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' $(WITH) --editable '.[$(2)]'
 endef
 
 .PHONY: demo test lint golden soak sanitize packaging lowest ecosystem bench

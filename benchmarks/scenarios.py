@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import os
 import signal
 import statistics
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +175,40 @@ def copy_on_write(name, shared):
         return psutil.Process().memory_full_info().uss - before
 
     return next(iter(loader_class(name)(Samples(read_all, 1), num_workers=1))).item() / 1e6
+
+
+@scenario("LazyBatchSampler of 10^10 samples: memory", "MB", figure="memory")
+@scenario("LazyBatchSampler of 10^10 samples: resuming on other ranks", "ms", figure="resume")
+@scenario("LazyBatchSampler of 10^10 samples: first batch, 2 workers", "ms", figure="start")
+def lazy_sampler(name, figure):
+    from paddle_ext.io import LazyBatchSampler
+
+    def make(ranks, batch_size):
+        sampler = LazyBatchSampler(range(10**10), batch_size, ranks, 0, shuffle=True)
+        return loader_class(name)(range(10**10), batch_sampler=sampler, num_workers=2, seed=0)
+
+    def start(state=None):
+        loader = make(8, 256)
+        started = time.perf_counter()
+        if state:
+            loader.set_state_dict(state)
+        next(iterator := iter(loader))
+        return time.perf_counter() - started, iterator
+
+    if figure == "memory":
+        tracemalloc.start()
+        start()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    earlier = make(10**7, 256)  # so many ranks that a step is a quarter of the epoch
+    drain(itertools.islice(earlier, 3))
+    state = earlier.state_dict() if figure == "resume" else None
+    return 1e3 * statistics.median(start(state)[0] for _ in range(9))
+
+
+@scenario("First batch of a later epoch, a million records held", "ms", BOTH)
+def start_with_records(name):
+    records = [{"path": f"{n}.jpg", "box": [0, 0, n, n]} for n in range(10**6)]
+    return epoch_start(name, collate_fn=lambda rows: np.array([len(rows), len(records)]))
 
 
 @scenario("From Ctrl-C to KeyboardInterrupt, workers stuck", "ms", number=signal.SIGINT)

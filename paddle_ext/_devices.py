@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
-from feedline import STALL_SECONDS, Epoch, fields, fork_gate, lifetime, reports
+from feedline import STALL_SECONDS, Epoch, fields, gate, lifetime, reports
 
 from . import _paddle
 from ._tensors import OnCard, for_this_mode, to_dense, to_tensors
@@ -44,7 +44,7 @@ class _Copier:
         self._pin_memory = pin_memory
         self._work: queue.SimpleQueue[tuple[_Copy, list[Any]] | None] = queue.SimpleQueue()
         self._closed = False
-        self._activity = fork_gate.Activity()
+        self._activity = gate.Activity()
         self._copying_since: float | None = None
         thread = threading.Thread(target=self._serve, name="DataLoader copier", daemon=True)
         self._thread = weakref.ref(thread)

@@ -1,6 +1,5 @@
 """Paddle, as the engine's workers need it."""
 
-from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import paddle
@@ -8,13 +7,14 @@ import paddle
 from feedline import Identity
 
 from . import _paddle, _tensors
+from ._streams.adapter import Adapter
 
 
 def _worker_info(identity: Identity, dataset: object) -> dict[str, Any]:
     return {
         "id": identity.id,
         "num_workers": identity.num_workers,
-        "dataset": dataset,
+        "dataset": dataset.stream if isinstance(dataset, Adapter) else dataset,
         "seed": identity.base_seed,
     }
 
@@ -27,7 +27,8 @@ class PaddleFramework:
     is_dense = staticmethod(paddle.Tensor.is_dense)
     copy_on_device = staticmethod(_tensors.copy_on_device)
     reducers: ClassVar[dict[type, Any]] = {paddle.Tensor: _tensors.reduce}
-    seed = staticmethod(_paddle.seed_cpu)
+    generator = staticmethod(_paddle.cpu_generator)
+    on_cpu = staticmethod(_paddle.on_cpu)
 
     def __init__(self) -> None:
         self._default_dtype = paddle.get_default_dtype()
@@ -45,6 +46,3 @@ class PaddleFramework:
         _paddle.select_current_card()
         if identity is not None:
             _paddle.set_thread_worker_info(**_worker_info(identity, dataset))
-
-    def borrow_generator(self) -> AbstractContextManager[None]:
-        return _paddle.borrow_cpu_generator()

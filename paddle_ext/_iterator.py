@@ -41,7 +41,7 @@ class DataLoaderIterator(_paddle.IteratorBase):
         self._batches_per_step = len(used)
         ahead = loader.reader_buffer_size * len(used) if loader.use_buffer_reader else 0
         copies_ahead = ahead > 0 and not all(map(is_cpu, used))
-        demand = Demand(len(places), ahead, copies_ahead)
+        demand = Demand(len(places), ahead, copies_ahead, sampling.stateless)
         self._epoch = engine.begin(dataclasses.replace(job, demand=demand), sampling)
         self._delivery = Delivery(self._epoch, used, loader.pin_memory, ahead, job.options.timeout)
         self._step_lock = threading.RLock()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,7 +14,6 @@ from paddle import io
 from feedline import (
     NOT_GIVEN,
     Engine,
-    Job,
     LoaderError,
     Options,
     SharedList,
@@ -27,10 +25,11 @@ from feedline import (
 )
 
 from . import _sampling
-from ._datasets import as_arrays
-from ._framework import PaddleFramework
+from ._dealing import LazyBatchSampler
 from ._iterator import DataLoaderIterator, hide_internals
-from ._paddle import StockDataLoader, concrete_place, default_collate_fn
+from ._jobs import job_of, ready_job
+from ._paddle import StockDataLoader, concrete_place
+from ._streams import adapter_for, is_stream
 
 __all__ = ["DataLoader", "StockDataLoader", "engine_of", "job_of"]
 
@@ -125,7 +124,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         self.reader_buffer_size = reader_buffer_size
         StockDataLoader.__init__(
             self,
-            dataset,
+            io.IterableDataset() if adapter_for(dataset) else dataset,  # it knows only its own
             feed_list=feed_list,
             places=places,
             return_list=return_list,
@@ -142,21 +141,21 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
             worker_init_fn=worker_init_fn,
             persistent_workers=persistent_workers,
         )
+        if adapter_for(dataset):
+            self.dataset = dataset
         self.reader_buffer_size = reader_buffer_size  # Paddle 3.0 takes no such argument
         job_of(self)
 
     def __len__(self) -> int:
-        if isinstance(self.dataset, io.IterableDataset):
+        if is_stream(self.dataset):
             raise _NoLength("length of IterableDataset not supported")
         return len(self.dataset if self.batch_sampler is None else self.batch_sampler)
 
     @_without_internals
     def __iter__(self) -> DataLoaderIterator:
-        job = job_of(self)
-        if job.batched and job.collate_fn is None and job.worker_init_fn is None:
-            arrays = as_arrays(job.dataset, job.options.in_processes)
-            job = dataclasses.replace(job, dataset=arrays, stands_for=job.dataset)
-        return DataLoaderIterator(self, engine_of(self), job, _sampling.describe(self))
+        engine = engine_of(self)
+        job = ready_job(self, first_epoch=not engine.stats.batches)
+        return DataLoaderIterator(self, engine, job, _sampling.describe(self))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the settings, and its own workers, memory and progress."""
@@ -171,6 +170,12 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` continue where `state` was taken."""
         engine_of(self).restore(state, job_of(self), _sampling.describe(self))
+
+    @_without_internals
+    def set_epoch(self, epoch: int) -> None:
+        """Numbers the next epoch: for `seed`, and for a sampler or stream with `set_epoch`."""
+        require_integer("epoch", epoch, 0)
+        engine_of(self).set_epoch(int(epoch), job_of(self), _sampling.describe(self))
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the loader was made, and the shared memory in use now."""
@@ -188,6 +193,7 @@ _EXTRAS = tuple(DataLoader.__init__.__kwdefaults__ or ())
 # Tracebacks and pickles should show the names that users import.
 for _public in (
     DataLoader,
+    LazyBatchSampler,
     LoaderError,
     SharedList,
     SharedMemoryExhausted,
@@ -213,31 +219,3 @@ def engine_of(loader: Any) -> Engine:
         loader._loading_engine = Engine()
     engine: Engine = loader._loading_engine
     return engine
-
-
-def job_of(loader: Any) -> Job:
-    options = Options(
-        loader.num_workers,
-        loader.prefetch_factor,
-        loader.timeout,
-        bool(loader._persistent_workers),
-        **loader._extra_options,
-    )
-    batched = loader.batch_sampler is not None
-    distributed = paddle.distributed.get_world_size() > 1
-    rank = paddle.distributed.get_rank() if distributed else None
-    dataset, collate_fn = loader.dataset, loader.collate_fn
-    if batched and collate_fn is default_collate_fn:
-        collate_fn = None
-    return Job(
-        dataset,
-        PaddleFramework(),
-        options,
-        iterable=isinstance(dataset, io.IterableDataset),
-        batched=batched,
-        drop_last=batched and loader.drop_last,
-        collate_fn=collate_fn,
-        worker_init_fn=loader.worker_init_fn,
-        rank=rank,
-        shard=_sampling.shard(loader.batch_sampler, rank),
-    )

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import ctypes
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import paddle
@@ -16,6 +15,8 @@ from paddle.io.reader import DataLoader as StockDataLoader
 from paddle.pir.core import vartype_to_datatype
 from paddle.profiler.timer import benchmark
 from paddle.profiler.utils import in_profiler_mode
+
+from feedline import Generator
 
 __all__ = ["IteratorBase", "StockDataLoader", "default_collate_fn", "in_profiler_mode"]
 
@@ -136,19 +137,23 @@ def select_current_card() -> None:
     framework._set_dygraph_tracer_expected_place(current_place())
 
 
-def seed_cpu(seed: int) -> None:
-    core.default_cpu_generator().manual_seed(seed)
+def cpu_generator() -> Generator:
+    def from_plain(plain: list[Any]) -> Any:
+        state = core.GeneratorState.__new__(core.GeneratorState)
+        state.__setstate__((*plain[:-1], list(plain[-1].encode("latin-1"))))
+        return state
+
+    def to_plain(state: Any) -> list[Any]:
+        *numbers, engine = state.__getstate__()
+        return [*numbers, bytes(engine).decode("latin-1")]
+
+    cpu = core.default_cpu_generator()
+    return Generator(cpu.get_state, cpu.set_state, cpu.manual_seed, to_plain, from_plain)
 
 
-@contextlib.contextmanager
-def borrow_cpu_generator() -> Iterator[None]:
-    generator = core.default_cpu_generator()
-    state = generator.get_state()
-    try:
-        with framework._dygraph_place_guard(CPU):
-            yield
-    finally:
-        generator.set_state(state)
+def on_cpu() -> contextlib.AbstractContextManager[None]:
+    guard: contextlib.AbstractContextManager[None] = framework._dygraph_place_guard(CPU)
+    return guard
 
 
 def set_process_worker_info(**fields: Any) -> None:

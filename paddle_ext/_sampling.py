@@ -2,33 +2,30 @@
 
 import itertools
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
+import paddle
 from paddle import io
 
 from feedline import Sampling, reports, require_integer
 
+from ._dealing import LazyBatchSampler, dealer_of
+from ._streams import adapter_for, is_stream
+
 _RANDOM = (io.RandomSampler, io.WeightedRandomSampler, io.SubsetRandomSampler)
-_STATELESS = (
-    io.BatchSampler,
-    io.DistributedBatchSampler,
-    io.SequenceSampler,
-    *_RANDOM,
-    list,
-    range,
-    tuple,
-)
+_BATCHING = (io.BatchSampler, io.DistributedBatchSampler, LazyBatchSampler)
+_DETERMINED = (*_BATCHING, io.SequenceSampler, io.RandomSampler, range)
+_STATELESS = (*_DETERMINED, *_RANDOM, list, tuple)
+_RANK_COUNTS = ("nranks", "num_replicas", "world_size")
 
 
 def check_arguments(
     dataset: Any, batch_sampler: Any, batch_size: Any, shuffle: Any, drop_last: Any
 ) -> None:
-    iterable = isinstance(dataset, io.IterableDataset)
+    iterable = is_stream(dataset)
     if not iterable and not hasattr(type(dataset), "__getitem__"):
-        raise TypeError(
-            "dataset must have __getitem__ or be a paddle.io.IterableDataset, but it is a"
-            f" {type(dataset).__name__}"
-        )
+        raise reports.not_a_dataset(type(dataset).__name__, hasattr(dataset, "__iter__"))
     for name, flag in (("shuffle", shuffle), ("drop_last", drop_last)):
         if flag not in (True, False, None):
             raise TypeError(f"{name} must be True or False, not {flag!r}")
@@ -47,22 +44,31 @@ def check_arguments(
 
 
 def describe(loader: Any) -> Sampling:
-    sampler = loader.batch_sampler
-    if sampler is None:
-        iterable = isinstance(loader.dataset, io.IterableDataset)
+    sampler, dataset = loader.batch_sampler, loader.dataset
+    world_size = paddle.distributed.get_world_size()
+    if is_stream(dataset):
+        adapter = adapter_for(dataset)
+        # The last of these is how Hugging Face keeps its part of a distributed stream.
+        owners = dataset, getattr(dataset, "_distributed", None)
         return Sampling(
-            itertools.repeat(None) if iterable else range(len(loader.dataset)), stateless=True
+            itertools.repeat(None) if sampler is None else sampler,
+            (dataset,),
+            ranks=_own_rank_count(owners) or world_size,
+            needs_epoch=adapter is not None and adapter.needs_epoch,
         )
+    if sampler is None:
+        return Sampling(range(len(dataset)), stateless=True, determined=True, ranks=world_size)
     layers = _layers(sampler)
+    kinds = [None if getattr(each, "generator", None) else type(each) for each in layers]
     return Sampling(
         sampler,
-        random=any(
-            type(layer) in _RANDOM and not getattr(layer, "generator", None) for layer in layers
-        ),
-        stateless=all(
-            type(layer) in _STATELESS and not getattr(layer, "generator", None) for layer in layers
-        ),
+        tuple(layers),
+        random=any(kind in _RANDOM for kind in kinds),
+        stateless=all(kind in _STATELESS for kind in kinds),
+        determined=all(kind in _DETERMINED for kind in kinds),
         knows_ranks=_own_rank(sampler) is not None,
+        ranks=_own_rank_count(layers) or world_size,
+        dealer=dealer_of(sampler),
     )
 
 
@@ -74,11 +80,7 @@ def shard(sampler: Any, rank: int | None) -> int | None:
     own = _own_rank(sampler)
     if own is None:
         return rank
-    several = any(
-        getattr(layer, name, 1) != 1
-        for layer in _layers(sampler)
-        for name in ("nranks", "num_replicas", "world_size")
-    )
+    several = (_own_rank_count(_layers(sampler)) or 1) > 1
     return own if several or own or rank is not None else None
 
 
@@ -91,4 +93,11 @@ def _own_rank(sampler: Any) -> int | None:
     for layer, name in itertools.product(_layers(sampler), ("local_rank", "rank")):
         if isinstance(rank := getattr(layer, name, None), numbers.Integral):
             return int(rank)
+    return None
+
+
+def _own_rank_count(owners: Iterable[Any]) -> int | None:
+    for owner, name in itertools.product(owners, _RANK_COUNTS):
+        if isinstance(count := getattr(owner, name, None), numbers.Integral):
+            return int(count)
     return None

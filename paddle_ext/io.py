@@ -1,4 +1,4 @@
-"""Everything in `paddle.io`, with a faster `DataLoader`, its errors, and `SharedList`."""
+"""Everything in `paddle.io`, with a faster `DataLoader`, its errors and its helpers."""
 
 from ._versions import require_supported_paddle
 
@@ -26,6 +26,7 @@ from paddle.io import (
 
 from feedline import LoaderError, SharedList, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
 
+from ._dealing import LazyBatchSampler
 from ._loader import DataLoader
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Dataset",
     "DistributedBatchSampler",
     "IterableDataset",
+    "LazyBatchSampler",
     "LoaderError",
     "RandomSampler",
     "Sampler",

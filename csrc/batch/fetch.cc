@@ -43,9 +43,8 @@ template <class Next>
 py::object Fetcher::run(npy_intp start, npy_intp size, npy_intp least, Next next) {
   std::optional<Collator> collator;
   if (collates_) collator.emplace(rules_, memory_, size);
-  py::list samples;
-  count = 0;
-  if (!slow.empty()) slow = py::list();
+  py::list samples, slow;
+  npy_intp count = 0;
   double started = now(CLOCK_MONOTONIC), in_dataset = 0;
   clockid_t clock = precise_ ? CLOCK_MONOTONIC : CLOCK_MONOTONIC_COARSE;
   double doubt = precise_ ? 0 : tick_seconds_, before = now(clock);
@@ -54,7 +53,8 @@ py::object Fetcher::run(npy_intp start, npy_intp size, npy_intp least, Next next
       call(on_pause);
       before = now(clock);
     }
-    if (status_->cancelled.load(std::memory_order_relaxed)) return count = 0, py::none();
+    if (status_->cancelled.load(std::memory_order_relaxed))
+      return py::make_tuple(py::none(), 0, 0, slow);
     status_->position.store(position, std::memory_order_relaxed);
     status_->phase.store(Phase::kFetch, std::memory_order_relaxed);
     py::object sample;
@@ -74,13 +74,14 @@ py::object Fetcher::run(npy_intp start, npy_intp size, npy_intp least, Next next
   }
   double elapsed = now(CLOCK_MONOTONIC) - started;
   if (precise_ && elapsed > 0) dataset_share_ = in_dataset / elapsed;
-  fetch_seconds =
+  double fetch_seconds =
       in_dataset + (precise_ ? 0 : std::max(elapsed - in_dataset, 0.0) * dataset_share_);
   precise_ = elapsed > kPreciseSampleSeconds * static_cast<double>(size) ||
              ++runs_ % kBatchesPerPreciseOne == 0;
-  if (count < least) return py::none();
+  if (count < least) return py::make_tuple(py::none(), count, fetch_seconds, slow);
   status_->phase.store(Phase::kCollate, std::memory_order_relaxed);
-  return collator ? collator->finish() : std::move(samples);
+  py::object batch = collator ? collator->finish() : std::move(samples);
+  return py::make_tuple(std::move(batch), count, fetch_seconds, slow);
 }
 
 py::object Fetcher::fetch(py::handle dataset, const py::list& indices, py::handle on_error) {

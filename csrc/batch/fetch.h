@@ -10,23 +10,22 @@ namespace feedline {
 
 // Fetches the samples of one batch at a time. If it `collates`, each goes to a Collator at once;
 // otherwise the batch is the list of samples. Before each sample it writes the position to the
-// Status, so that a crash or a hang can be traced to that sample. A cancelled batch is None.
+// Status, so that a crash or a hang can be traced to that sample. Both ways of fetching return
+// (batch, its number of samples, seconds in the dataset, (seconds, position) of each slow sample).
+// A cancelled batch is None.
 class Fetcher {
  public:
   Fetcher(std::shared_ptr<Status> status, py::object memory, py::handle rules, bool collates);
 
   // Makes a batch of dataset[index] for each index. An exception goes to `on_error(position,
-  // error)`, which returns to skip the sample, or raises. Returns None if every sample was skipped.
+  // error)`, which returns to skip the sample, or raises. It is None if every sample was skipped.
   py::object fetch(py::handle dataset, const py::list& indices, py::handle on_error);
 
-  // Makes a batch of up to `size` items from a stream that has given `start` items so far. Returns
+  // Makes a batch of up to `size` items from a stream that has given `start` items so far. It is
   // None if the stream ends with fewer than `least`.
   py::object take(const py::iterator& stream, npy_intp start, npy_intp size, npy_intp least);
 
-  npy_intp count = 0;                    // samples in the last batch
-  double fetch_seconds = 0;              // time that the last batch spent in the dataset
-  double slow_seconds = 0;               // samples that take longer are listed in `slow`
-  py::list slow;                         // (seconds, position) of the last batch's slow samples
+  double slow_seconds = 0;               // samples that take longer are listed as slow
   py::object on_pause = py::none();      // called between samples while the status wants a pause
   py::object after_sample = py::none();  // if not None, called after each sample
 

@@ -19,19 +19,19 @@ class Search {
   Search(py::tuple wanted, bool through_modules)
       : wanted_(std::move(wanted)), through_modules_(through_modules) {}
 
-  // Returns (wanted objects, functions) that no earlier call has met. Unless the search goes
-  // through modules, it does not enter a function's globals: the caller follows those that the
-  // function uses.
+  // Returns (wanted objects, functions and modules) that no earlier call has met. Unless the search
+  // goes through modules, it enters neither those nor a function's globals: the caller follows the
+  // names that are used.
   py::tuple visit(const py::list& roots) {
     found_ = py::list();
-    functions_ = py::list();
+    code_ = py::list();
     for (py::handle root : roots) meet(root.ptr());
     while (!put_off_.empty()) {
       PyObject* object = put_off_.back();
       put_off_.pop_back();
       enter(object);
     }
-    return py::make_tuple(found_, functions_);
+    return py::make_tuple(found_, code_);
   }
 
   // Keeps the search from entering `object`.
@@ -56,10 +56,12 @@ class Search {
       return;
     }
     if (PyArray_CheckExact(object) && PyArray_TYPE(as_array(object)) != NPY_OBJECT) return;
-    if (!through_modules_ && (PyModule_Check(object) || PyFrame_Check(object))) return;
+    if (!through_modules_ && PyFrame_Check(object)) return;
     // An object with one reference can be reached in one way only, so it need not be remembered.
     if (Py_REFCNT(object) > 1 && !seen_.insert(object).second) return;
-    if (is_instance(object, wanted_)) return found_.append(object);
+    bool plain =
+        PyDict_CheckExact(object) || PyList_CheckExact(object) || PyTuple_CheckExact(object);
+    if (!plain && is_instance(object, wanted_)) return found_.append(object);
     if (depth_ == kMostRecursion) return put_off_.push_back(object);
     ++depth_;
     enter(object);
@@ -69,6 +71,7 @@ class Search {
   void enter(PyObject* object) {
     if (PyList_CheckExact(object)) return enter_records(object);
     if (PyFunction_Check(object) && !through_modules_) return enter_function(object);
+    if (PyModule_Check(object) && !through_modules_) return code_.append(object);
     if (PyArray_Check(object)) enter_array(as_array(object));
     if (!PyObject_IS_GC(object) || !Py_TYPE(object)->tp_traverse) return;
     auto meet_part = [](PyObject* part, void* search) {
@@ -88,7 +91,7 @@ class Search {
   }
 
   void enter_function(PyObject* object) {
-    functions_.append(object);
+    code_.append(object);
     auto* function = reinterpret_cast<PyFunctionObject*>(object);
     for (PyObject* part : {function->func_closure, function->func_defaults,
                            function->func_kwdefaults, function->func_dict}) {
@@ -107,7 +110,7 @@ class Search {
   bool through_modules_;
   std::unordered_set<PyObject*> seen_;
   std::vector<PyObject*> put_off_;
-  py::list found_, functions_;
+  py::list found_, code_;
   int depth_ = 0;
 };
 

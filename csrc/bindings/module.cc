@@ -21,6 +21,7 @@
 #include "ipc/signals.h"
 #include "os/files.h"
 #include "os/forks.h"
+#include "os/libraries.h"
 
 namespace feedline {
 namespace {
@@ -82,6 +83,8 @@ void bind_status(py::module_& module) {
           [](Status& status, int phase) { status.phase = static_cast<Phase>(phase); })
       .def_property_readonly("position",
                              [](const Status& status) { return status.position.load(); })
+      .def_property_readonly("terminated",
+                             [](const Status& status) { return status.terminated.load(); })
       .def_property_readonly("fault_address",
                              [](const Status& status) { return status.fault_address.load(); })
       .def_property(
@@ -139,6 +142,13 @@ void bind_channel(py::module_& module) {
 void bind_signals(py::module_& module) {
   module.def("report_fatal_signals", &report_fatal_signals);
   module.def("die_with_parent", &die_with_parent);
+  module.def("outlive_termination", &outlive_termination);
+  module.def("unblock_all_signals", &unblock_all_signals);
+  module.def("with_signals_blocked", [](py::handle function) {
+    BlockedSignals blocked;
+    return call(function);
+  });
+  module.def("library_changes", &library_changes);
   module.def("interrupt_pending", &DeferredInterrupt::pending);
   // Calls a function with Ctrl-C deferred. Further arguments are ignored, so that a
   // functools.partial of this can be a weak reference's callback.
@@ -162,12 +172,9 @@ void bind_batch(py::module_& module) {
       .def(py::init<std::shared_ptr<Status>, py::object, py::handle, bool>())
       .def("fetch", &Fetcher::fetch)
       .def("take", &Fetcher::take)
-      .def_readonly("count", &Fetcher::count)
-      .def_readonly("fetch_seconds", &Fetcher::fetch_seconds)
       .def_readwrite("slow_seconds", &Fetcher::slow_seconds)
       .def_readwrite("on_pause", &Fetcher::on_pause)
-      .def_readwrite("after_sample", &Fetcher::after_sample)
-      .def_readonly("slow", &Fetcher::slow);
+      .def_readwrite("after_sample", &Fetcher::after_sample);
 
   module.attr("MAX_DEPTH") = kMaxDepth;
   module.def("flatten", &flatten);

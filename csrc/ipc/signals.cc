@@ -44,6 +44,19 @@ void on_fatal_signal(int number, siginfo_t* info, void*) {
   raise(number);
 }
 
+std::atomic<Status*> terminated_status;
+std::atomic<pid_t> surviving_process;
+
+void on_termination(int number, siginfo_t* info, void*) {
+  // A forked child inherits this handler, and a library may raise the signal to end its process.
+  if (getpid() != surviving_process || info->si_pid == getpid()) {
+    signal(number, SIG_DFL);
+    raise(number);
+  } else if (Status* status = terminated_status) {
+    status->terminated = true;
+  }
+}
+
 std::atomic<bool> interrupted;
 int deferrals = 0;
 pid_t deferring_process = 0;
@@ -74,16 +87,36 @@ void report_fatal_signals(std::shared_ptr<Channel> channel, int dump_fd) {
 // A thread polls, because PR_SET_PDEATHSIG fires as soon as the thread that forked ends, and does
 // not kill grandchildren.
 void die_with_parent(pid_t parent) {
-  sigset_t all, before;
-  sigfillset(&all);
-  // The new thread inherits this mask, so it cannot receive signals that are meant for others.
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  BlockedSignals blocked;  // for the new thread, which must not take signals meant for others
   std::thread([parent] {
     while (getppid() == parent) std::this_thread::sleep_for(kParentCheckInterval);
     kill(-getpid(), SIGKILL);
     kill(getpid(), SIGKILL);
   }).detach();
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+BlockedSignals::BlockedSignals() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before_);
+}
+
+BlockedSignals::~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+void unblock_all_signals() {
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+}
+
+void outlive_termination(std::shared_ptr<Status> status) {
+  // The reference is never dropped, because a signal can come at any time.
+  terminated_status = (new std::shared_ptr<Status>(std::move(status)))->get();
+  surviving_process = getpid();
+  struct sigaction action {};
+  action.sa_sigaction = on_termination;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  sigaction(SIGTERM, &action, nullptr);
 }
 
 DeferredInterrupt::DeferredInterrupt() {

@@ -17,6 +17,7 @@ struct alignas(64) Status {
   std::atomic<uint64_t> fault_address;  // set by the handler of a fatal signal
   std::atomic<bool> cancelled;          // asks the worker to stop after the current sample
   std::atomic<bool> pause_wanted;  // asks it to wait between samples while another thread forks
+  std::atomic<bool> terminated;    // another process has sent the worker SIGTERM
 };
 
 }  // namespace feedline

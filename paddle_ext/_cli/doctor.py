@@ -13,7 +13,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from feedline import Span, reports
+from feedline import Interval, reports
 from paddle_ext import install
 from paddle_ext._cli.cpus import usable_cpus
 from paddle_ext._loader import DataLoader, engine_of, job_of
@@ -34,7 +34,7 @@ class Trial:
     first_batch_seconds: float
     epochs: int
     stats: dict[str, Any]
-    timeline: list[Span]
+    timeline: list[Interval]
 
     @property
     def rate(self) -> float:
@@ -100,7 +100,7 @@ def _try(original: DataLoader, workers: int, seconds: float, bar: Any) -> Trial 
     except ValueError:
         bar.update(1)
         return None
-    timeline = engine_of(loader).stats.timeline = list[Span]()
+    timeline = engine_of(loader).stats.timeline = list[Interval]()
     started, cpu_before, epochs, first_batch = monotonic(), _cpu_seconds(), 0, 0.0
     elapsed = 0.0
     while elapsed < seconds:

@@ -10,23 +10,25 @@ from feedline.base import (
     WorkerCrashed,
     WorkerTimeout,
     cgroups,
-    fork_gate,
+    gate,
     lifetime,
     reports,
 )
 from feedline.base.stacks import user_traceback
 from feedline.engine import Engine
 from feedline.epoch import Epoch
-from feedline.model import Demand, Identity, Job, fields
+from feedline.model import Demand, Identity, Job, fields, holdings
+from feedline.model.generators import Generator
+from feedline.model.job import Given
 from feedline.model.options import NOT_GIVEN, Options, require_integer
-from feedline.model.stats import Skipped, Span
-from feedline.order.sampling import Sampling
+from feedline.model.stats import Interval, Skipped
+from feedline.order.sampling import Sampling, Span
 from feedline.shared.shared_list import SharedList
 from feedline.watchdog import STALL_SECONDS
 
 __all__ = [
-    "NOT_GIVEN", "STALL_SECONDS", "Demand", "Engine", "Epoch", "Identity", "Job", "LoaderError",
-    "Options", "Sampling", "SharedList", "SharedMemoryExhausted", "Skipped", "Span",
-    "WorkerCrashed", "WorkerTimeout", "cgroups", "fields", "fork_gate", "lifetime", "reports",
-    "require_integer", "user_traceback",
+    "NOT_GIVEN", "STALL_SECONDS", "Demand", "Engine", "Epoch", "Generator", "Given", "Identity",
+    "Interval", "Job", "LoaderError", "Options", "Sampling", "SharedList", "SharedMemoryExhausted",
+    "Skipped", "Span", "WorkerCrashed", "WorkerTimeout", "cgroups", "fields", "gate", "holdings",
+    "lifetime", "reports", "require_integer", "user_traceback",
 ]  # fmt: skip

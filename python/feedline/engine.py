@@ -6,7 +6,7 @@ from typing import Any
 from feedline.base import reports
 from feedline.crew import Crew
 from feedline.epoch import Epoch
-from feedline.model import Job, seeding
+from feedline.model import Job
 from feedline.model.stats import Stats
 from feedline.order import state
 from feedline.order.cursor import Cursor
@@ -37,13 +37,22 @@ class Engine:
         """Starts the next epoch."""
         try:
             cursor = self._cursor_for(job, sampling, moves_on=self._cursor_is_used)
+            cursor.open(job, sampling)
             crew = self._crew_for(job, cursor)
-            cursor.open(job, sampling, crew.base_seed)
         except Exception as error:
             reports.log.error(reports.epoch_failed(error))
             raise
         self._cursor, self._cursor_is_used = cursor, True
         return Epoch(crew, cursor, job.policy, self.stats)
+
+    def set_epoch(self, epoch: int, job: Job, sampling: Sampling) -> None:
+        """Makes `epoch` the next one. If a restored state lies within it, that still holds."""
+        cursor = self._cursor_for(job, sampling, moves_on=self._cursor_is_used)
+        if not cursor.begun or cursor.epoch != epoch:
+            cursor = cursor.following(job, sampling) if cursor.begun else cursor
+            cursor.pin(epoch)
+            sampling.tell_epoch(epoch)
+        self._cursor, self._cursor_is_used = cursor, False
 
     def state(self, job: Job, sampling: Sampling) -> dict[str, Any]:
         finished = self._cursor is not None and self._cursor.finished
@@ -52,14 +61,15 @@ class Engine:
     def restore(self, stored: Any, job: Job, sampling: Sampling) -> None:
         cursor = state.load(stored, job, sampling)
         self._stop_persistent()
-        cursor.catch_up(job, sampling, self._cursor_for(job, sampling, self._cursor_is_used).epoch)
+        cursor.catch_up(job, sampling, self._cursor_for(job, sampling, moves_on=False))
         self._cursor, self._cursor_is_used = cursor, False
 
     def _cursor_for(self, job: Job, sampling: Sampling, moves_on: bool) -> Cursor:
         cursor = self._cursor or state.new_cursor(job)
-        cursor = cursor.following(job, sampling) if moves_on else cursor
-        fresh = state.new_cursor(job, cursor.epoch)  # for a loader that has another kind of dataset
-        return cursor if type(cursor) is type(fresh) else fresh
+        fresh = state.new_cursor(job, cursor.epoch + moves_on)
+        if type(cursor) is not type(fresh):  # the loader has been given another kind of dataset
+            return fresh
+        return cursor.following(job, sampling) if moves_on else cursor
 
     def _crew_for(self, job: Job, cursor: Cursor) -> Crew:
         if self._pid != os.getpid():  # a forked child's copy of a loader starts its own workers
@@ -67,7 +77,7 @@ class Engine:
         if self._persistent and self._persistent.can_do(job):
             return self._persistent
         self._stop_persistent()
-        base_seed = cursor.base_seed(seeding.base_seed(job, cursor.epoch))
+        base_seed = cursor.base_seed(job)
         crew = Crew(self._pools.start(job, base_seed), job, base_seed)
         self._persistent = crew if job.policy.persistent else None
         return crew

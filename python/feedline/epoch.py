@@ -8,7 +8,6 @@ finish, so the caller's use of the global generators interleaves with it the sam
 """
 
 import itertools
-import os
 from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
@@ -17,7 +16,7 @@ from feedline.base import Phase, WorkerCrashed, WorkerTimeout, lifetime, reports
 from feedline.crew import Crew
 from feedline.model import FlatBatch, Policy, remote_error
 from feedline.model.messages import Drained, Failed, Loaded, Notice
-from feedline.model.stats import Skipped, Span, Stats
+from feedline.model.stats import Interval, Skipped, Stats
 from feedline.order.cursor import Cursor
 from feedline.order.schedule import Slot
 from feedline.pools.protocol import Ending, Fault
@@ -32,7 +31,7 @@ class Epoch:
         self._schedule, self._watchdog = crew.schedule, Watchdog(crew)
         self._depth, self._largest_bytes = policy.depth, 1.0
         self._next_patrol = monotonic() + PATROL_SECONDS
-        self._pid = os.getpid()
+        self._process = lifetime.process
         self._ended = False
         self._cut_short_by: str | None = None  # the kind of exception, until a caller is told
         stats.skipped = []
@@ -40,7 +39,9 @@ class Epoch:
             self._turn = crew.take_turn()
             crew.schedule.clear(cursor.first_worker)
             try:
-                self._tasks: Iterator[Any] | None = cursor.tasks()  # None once there are no more
+                self._tasks: Iterator[Any] | None = cursor.tasks(
+                    crew.base_seed
+                )  # None once there are no more
                 self._fill(policy.depth_at_start)
             except BaseException:
                 crew.close(Ending.URGENT)
@@ -48,7 +49,7 @@ class Epoch:
 
     def next(self, prepare: Callable[[FlatBatch], None] | None = None) -> FlatBatch:
         """`prepare` runs under the lock, and the batch counts as delivered only if it returns."""
-        if os.getpid() != self._pid:
+        if lifetime.process is not self._process:
             raise reports.inherited()
         crew = self._crew
         with crew.lock:
@@ -79,7 +80,7 @@ class Epoch:
 
     def abort(self, cause: BaseException) -> None:
         """For an exception outside next(). A thread that is inside ends the epoch itself."""
-        if os.getpid() != self._pid or self._ended:
+        if lifetime.process is not self._process or self._ended:
             return
         if not self._crew.lock.acquire(blocking=False):
             self._cut_short_by = type(cause).__name__
@@ -103,7 +104,8 @@ class Epoch:
 
     def _next(self, prepare: Callable[[FlatBatch], None] | None) -> FlatBatch | None:
         schedule, started = self._schedule, monotonic()
-        self._leave_if_told()
+        if self._cut_short_by or lifetime.exiting:
+            self._leave_if_told()
         if started > self._next_patrol:
             self._next_patrol = started + PATROL_SECONDS
             self._listen(None, 0)
@@ -123,8 +125,9 @@ class Epoch:
             elif type(outcome) is Failed:
                 at = self._crew.locate(slot, outcome.phase, outcome.position)
                 raise remote_error.annotate(outcome.error, at)
-            elif schedule.all_drained:
-                self._tasks = None
+            elif type(outcome) is Drained:
+                self._cursor.drain(slot.worker or 0, outcome)
+                self._tasks = None if schedule.all_drained else self._tasks
         if not (
             self._tasks or self._policy.persistent or schedule.unassigned or any(schedule.queues)
         ):
@@ -132,12 +135,13 @@ class Epoch:
         waited = monotonic() - started
         self._stats.wait_seconds += waited
         if self._stats.timeline is not None:
-            self._stats.timeline.append(Span(None, "wait", self._stats.batches, started, waited))
+            self._stats.timeline.append(
+                Interval(None, "wait", self._stats.batches, started, waited)
+            )
         return batch
 
     def _leave_if_told(self) -> None:
-        if lifetime.exiting:
-            lifetime.leave_if_exiting()
+        lifetime.leave_if_exiting()
         if self._cut_short_by:  # in another thread that shares this epoch
             raise reports.cut_short(self._cut_short_by)
 

@@ -141,15 +141,15 @@ def test_install():
     """)
 
 
-def launch(tmp_path, source, expect=0):
-    """Two ranks of an unedited script. Returns their logs."""
+def launch(tmp_path, source, expect=0, ranks=2):
+    """Ranks of an unedited script. Returns their logs."""
     script = tmp_path / "train.py"
     script.write_text(PRELUDE.replace("paddle_ext.io", "paddle.io") + source)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     python(
-        *f"-m paddle.distributed.launch --host 127.0.0.1 --master 127.0.0.1:{port} --nproc_per_node 2".split(),
+        *f"-m paddle.distributed.launch --host 127.0.0.1 --master 127.0.0.1:{port} --nproc_per_node {ranks}".split(),
         *[sys.executable, "-m", "paddle_ext", "run", script],
         cwd=tmp_path,
         expect=expect,
@@ -157,7 +157,7 @@ def launch(tmp_path, source, expect=0):
         GLOO_SOCKET_IFNAME="lo",
         POD_IP="127.0.0.1",
     )
-    return [(tmp_path / "log" / f"workerlog.{rank}").read_text() for rank in range(2)]
+    return [(tmp_path / "log" / f"workerlog.{rank}").read_text() for rank in range(ranks)]
 
 
 RANKS = """
@@ -198,9 +198,30 @@ for batch in loader(DataLoader, lambda index: 1 // (index > 10), max_skipped=11)
     dist.all_reduce(step)
     total += step
 print("steps", total.item())
+
+import json
+seen = values(batch for _, batch in zip(range(2), first))
+with open(f"rank{rank}.json", "w") as file:
+    json.dump([first.state_dict(), seen], file)
 """,
     )
     assert all("steps 12.0" in log for log in logs)
+
+    # Three ranks go on from the state of the second of those two.
+    source = """
+import json
+(_, one), (state, two) = (json.load(open(f"rank{rank}.json")) for rank in range(2))
+resumed = loader(DataLoader, seed=3)
+resumed.set_state_dict(state)
+counts = paddle.zeros([21])
+for batch in resumed:
+    step = paddle.to_tensor(np.bincount(values([batch]), minlength=21), "float32")
+    dist.all_reduce(step)
+    counts += step
+rest = set(np.flatnonzero(counts.numpy()).tolist())
+assert rest == set(range(21)) - {*one, *two} and counts.sum() < len(rest) + 3
+"""
+    launch(tmp_path, RANKS + source, ranks=3)
 
 
 def test_a_failure_names_its_rank_and_ends_the_job(tmp_path):

@@ -3,12 +3,15 @@
 import contextlib
 from typing import ClassVar
 
-from feedline import Engine, Job, Options, Sampling
+from feedline import Engine, Generator, Job, Options, Sampling
 
 
 class NoFramework:
     reducers: ClassVar = {}
-    borrow_generator = staticmethod(contextlib.nullcontext)
+    on_cpu = staticmethod(contextlib.nullcontext)
+
+    def generator(self):
+        return Generator(int, int, int)
 
     def __getattr__(self, name):
         if name.startswith("__"):

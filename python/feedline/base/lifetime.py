@@ -11,6 +11,7 @@ from feedline import _core
 
 _cleanups: dict[object, tuple[weakref.ref[object], Callable[[], None]]] = {}
 exiting = False
+process = object()  # another one in a forked child, and quicker to compare than the pid
 
 
 def on_release(owner: object, cleanup: Callable[[], None]) -> None:
@@ -47,6 +48,8 @@ _inherited: list[object] = []
 
 
 def _disown_all() -> None:
+    global process
+    process = object()
     _inherited.append(_cleanups.copy())  # dropping them would finalize the parent's objects
     _cleanups.clear()
 

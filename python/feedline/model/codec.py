@@ -8,11 +8,14 @@ from typing import Any
 from feedline.base import Phase, reports
 from feedline.model import pickling, remote_error
 from feedline.model.fields import Array, FlatBatch
-from feedline.model.messages import Failed, Loaded
+from feedline.model.messages import Failed, Loaded, Position
 
 
 class Codec:
-    """Knows one transport's kinds of message. Each decodes as the type that was encoded."""
+    """Knows one transport's kinds of message. Each decodes as the type that was encoded.
+
+    All but Loaded are named tuples.
+    """
 
     def __init__(self, *kinds: type) -> None:
         self._kinds = (Loaded, Failed, *kinds)
@@ -35,10 +38,10 @@ class Codec:
                 raise reports.not_portable(path, "pickled", problem.error) from None
             ticket = send_arrays(batch.arrays)
             parts = batch.structure, ticket, batch.atoms, objects, len(batch.objects)
-        skipped = [(at, remote_error.pack(error)) for at, error in loaded.skipped]
+        skipped: Any = loaded.skipped and [(at, remote_error.pack(e)) for at, e in loaded.skipped]
         collate_seconds = monotonic() - loaded.started - loaded.fetch_seconds  # with the sending
         costs = loaded.fetch_seconds, loaded.idle_seconds, loaded.started, loaded.samples
-        rest = loaded.nbytes, loaded.slow, loaded.stream
+        rest = loaded.nbytes, loaded.slow, loaded.stream and tuple(loaded.stream)
         return pickle.dumps((0, parts, skipped, collate_seconds, *costs, *rest), -1)
 
     def decode(self, data: Any, take_arrays: Callable[[Any], list[Array]] = list) -> Any:
@@ -48,13 +51,15 @@ class Codec:
             return _decode_loaded(take_arrays, *values)
         if kind is Failed:
             values[0] = remote_error.unpack(values[0])
-        return kind(*values)
+        return tuple.__new__(kind, values)  # twice as quick as calling the class
 
 
 def _decode_loaded(
     take_arrays: Callable[[Any], list[Array]], parts: Any, skipped: list[Any], *rest: Any
 ) -> Loaded | Failed:
     loaded = Loaded(None, skipped and [(at, remote_error.unpack(e)) for at, e in skipped], *rest)
+    if loaded.stream:
+        loaded.stream = Position._make(loaded.stream)
     if parts is not None:
         structure, ticket, atoms, objects, count = parts
         batch = loaded.batch = FlatBatch(structure, take_arrays(ticket), atoms, [None] * count)

@@ -76,17 +76,9 @@ class FlatBatch:
         return _core.restore(self.structure, arrays, self.atoms, self.objects)
 
     def checksums(self) -> tuple[int, ...]:
-        """Of the start of the first few arrays or, if there are none, of the plain values."""
+        """What a state of format 1 holds of a stream's first batch."""
         starts = [array.flat[:_CHECKED_ITEMS].tobytes() for array in self.arrays[:_CHECKED_FIELDS]]
         return tuple(map(zlib.crc32, starts or [ascii(self.atoms[:_CHECKED_ITEMS]).encode()]))
-
-    def digest(self) -> int:
-        """A checksum of all arrays and plain values."""
-        digest = zlib.crc32(ascii(self.atoms).encode(), zlib.crc32(self.structure))
-        for array in self.arrays:
-            values = array.download() if isinstance(array, DeviceArray) else array
-            digest = zlib.crc32(values.tobytes(), digest)
-        return digest
 
     def path_of_object(self, number: int) -> Path:
         """Where an entry of `objects` stands. For a key, that is its dict."""

@@ -1,11 +1,14 @@
 """One way to read, restore and reseed each library's random generators."""
 
+import contextlib
 import functools
+import io
+import json
 import pickle
 import random
 import struct
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,48 +26,133 @@ class Generator(NamedTuple):
     get: Callable[[], Any]
     set: Callable[[Any], object]
     seed: Callable[[int], object]
+    # These two turn a state into what JSON can hold, and back.
+    to_plain: Callable[[Any], Any] = lambda state: state
+    from_plain: Callable[[Any], Any] = lambda plain: plain
     # Changes a part of a state that no draw reads, so that any later seeding shows.
     marked: Callable[[Any], Any] = lambda state: state
-    encode: Callable[[Any], bytes] = pickle.dumps
+    # True only if the operating system has surely seeded it, and not the user.
+    is_unseeded: Callable[[], bool] = lambda: False
 
-    def mark(self) -> None:
-        self.set(self.marked(self.get()))
+    def fingerprint(self, state: Any = None) -> bytes:
+        """Equal for states that will give the same draws. By default, of the present one."""
+        buffer = io.BytesIO()
+        pickler = pickle.Pickler(buffer)
+        pickler.fast = True  # or the bytes would show which of the parts are the same object
+        pickler.dump(self.to_plain(self.get() if state is None else state))
+        return buffer.getvalue()
 
-    def fingerprint(self) -> bytes:
-        """Equal for generators that will give the same draws."""
-        return self.encode(self.get())
+    def dump(self, state: Any = None) -> str:
+        plain = self.to_plain(self.get() if state is None else state)
+        return json.dumps(plain, default=np.ndarray.tolist, separators=(",", ":"))
+
+    def load(self, text: str) -> None:
+        self.set(self.from_plain(json.loads(text)))
 
 
 def _python(rng: Any) -> Generator:
-    def marked(state: Any) -> Any:
-        version, (first, *rest), gaussian = state
-        return version, (first ^ 1, *rest), gaussian  # only the top bit of that word is used
-
-    return Generator(rng.getstate, rng.setstate, rng.seed, marked)
-
-
-def _random_state(rng: Any) -> Generator:
-    def seed(value: int) -> None:
-        try:
-            rng.seed(words(value))
-        except TypeError:  # it was made over another algorithm than the Mersenne Twister
-            rng.set_state(getattr(np.random, get()["bit_generator"])(value).state)
-
-    get = functools.partial(rng.get_state, legacy=False)
-    return Generator(get, rng.set_state, seed, lambda s: s if s["has_gauss"] else s | {"gauss": 1})
+    return Generator(
+        rng.getstate,
+        rng.setstate,
+        rng.seed,
+        from_plain=lambda plain: (plain[0], tuple(plain[1]), plain[2]),
+        # The Mersenne Twister uses only the top bit of its first word.
+        marked=lambda state: (state[0], (state[1][0] ^ 1, *state[1][1:]), state[2]),
+        is_unseeded=lambda: _has_a_random_key(rng.getstate()[1]),
+    )
 
 
-def _bit_generator(bits: Any) -> Generator:
+def is_undrawn(state: tuple[int, ...]) -> bool:
+    """Whether a random.Random with these words has made no draw since it was seeded."""
+    return state[0] == 1 << 31 and state[-1] == len(state) - 1
+
+
+def _has_a_random_key(state: tuple[int, ...]) -> bool:
+    """Python keeps no record of a seed, but until the first draw its mixing can be undone.
+
+    The Mersenne Twister is seeded by cycling through a key. The system's key has 624 different
+    words, and any seed that a user gives has only a few.
+    """
+    if not is_undrawn(state):
+        return False
+
+    def spread(word: int, factor: int) -> int:
+        return (word ^ word >> 30) * factor % 2**32
+
+    start = [19650218]
+    for i in range(1, 624):
+        start.append((spread(start[-1], 1812433253) + i) % 2**32)
+    mixed = {i: (state[i] + i) % 2**32 ^ spread(state[i - 1], 1566083941) for i in range(3, 624)}
+    key = {(mixed[i] - (start[i] ^ spread(mixed[i - 1], 1664525))) % 2**32 for i in range(4, 624)}
+    return len(key) > 600
+
+
+def _numpy(rng: Any) -> Generator:
+    """For a bit generator, which is the state behind a np.random.Generator."""
+
     def marked(state: Any) -> Any:
         return (
             state | {"uinteger": state["uinteger"] ^ 1} if state.get("has_uint32") == 0 else state
         )
 
-    put = functools.partial(setattr, bits, "state")
-    return Generator(lambda: bits.state, put, lambda seed: put(type(bits)(seed).state), marked)
+    def is_unseeded() -> bool:
+        entropy = getattr(rng._seed_seq, "entropy", None)  # the system gives 128 bits
+        return isinstance(entropy, int) and entropy >= 2**64
+
+    put = functools.partial(setattr, rng, "state")
+    seed = lambda value: put(type(rng)(value).state)  # noqa: E731
+    return Generator(lambda: rng.state, put, seed, marked=marked, is_unseeded=is_unseeded)
 
 
-PYTHON_GLOBAL, NUMPY_GLOBAL = _python(random), _random_state(np.random)
+def _random_state(rng: Any) -> Generator:
+    def seed(value: int) -> None:
+        bits = rng._bit_generator
+        if not isinstance(bits, np.random.MT19937):
+            rng.set_state(type(bits)(value).state)
+        elif rng._bit_generator._seed_seq is None:
+            rng.seed(words(value))
+        else:  # this is slower, but seed() would wipe out the record that is_unseeded reads
+            rng.set_state(np.random.RandomState(words(value)).get_state())
+
+    return Generator(
+        functools.partial(rng.get_state, legacy=False),
+        rng.set_state,
+        seed,
+        marked=lambda state: state if state["has_gauss"] else state | {"gauss": 1.0},
+        is_unseeded=lambda: _numpy(rng._bit_generator).is_unseeded(),
+    )
+
+
+def _torch(rng: Any) -> Generator:
+    def marked(state: Any) -> Any:
+        state[24] ^= 1  # the lowest byte of the Mersenne Twister's first word
+        return state
+
+    return Generator(
+        rng.get_state,
+        rng.set_state,
+        rng.manual_seed,
+        to_plain=lambda state: state.numpy().tobytes().hex(),
+        from_plain=lambda text: rng.get_state().new_tensor(list(bytes.fromhex(text))),
+        marked=marked,
+    )
+
+
+# The modules' functions are methods of these two.
+_GLOBAL_ONES = [function.__self__ for function in (random.random, np.random.rand)]  # type: ignore[attr-defined]
+PYTHON_GLOBAL, NUMPY_GLOBAL = _python(_GLOBAL_ONES[0]), _random_state(_GLOBAL_ONES[1])
+
+
+@contextlib.contextmanager
+def watching(watched: list[Generator]) -> Iterator[list[Generator]]:
+    """Gives a list that afterwards holds those that were seeded or drawn from."""
+    for each in watched:
+        each.set(each.marked(each.get()))
+    before, touched = [each.fingerprint() for each in watched], list[Generator]()
+    yield touched
+    for each, was in zip(watched, before, strict=True):
+        if each.fingerprint() != was:
+            touched.append(each)
 
 
 def _imported(module: str, name: str) -> Any:
@@ -83,30 +171,29 @@ def handle(rng: Any) -> Generator:
     if isinstance(rng, np.random.RandomState):
         return _random_state(rng)
     if isinstance(rng, np.random.Generator | np.random.BitGenerator):
-        return _bit_generator(getattr(rng, "bit_generator", rng))
-    return Generator(
-        rng.get_state, rng.set_state, rng.manual_seed, encode=lambda s: bytes(s.numpy())
-    )
+        return _numpy(getattr(rng, "bit_generator", rng))
+    return _torch(rng)
 
 
 def held_by(roots: Iterable[Any], avoid: object = None) -> list[Any]:
     """The generators that `roots` hold, apart from the global ones of numpy and `random`."""
-    # Bound functions such as np.random.rand lead to those.
-    global_ones = [function.__self__ for function in (np.random.rand, random.random)]  # type: ignore[attr-defined]
     return [
         each
         for each in holdings.held_by(roots, types(), avoid)
-        if each not in global_ones
+        if each not in _GLOBAL_ONES
         and not isinstance(each, random.SystemRandom)
         and str(getattr(each, "device", "cpu")) == "cpu"
     ]
 
 
-def of_libraries() -> list[Any]:
+def of_libraries() -> dict[str, Any]:
     """The global generators of torch and imgaug."""
     imgaug = _imported("imgaug.random", "get_global_rng")
-    torch = _imported("torch", "default_generator")
-    return [each for each in (torch, imgaug and imgaug().generator) if each is not None]
+    found = {
+        "torch": _imported("torch", "default_generator"),
+        "imgaug": imgaug and imgaug().generator,
+    }
+    return {name: each for name, each in found.items() if each is not None}
 
 
 def seed_opencv(seed: int) -> bool:

@@ -1,5 +1,6 @@
 """Finds all the objects of some types that user code holds. The search has no limit."""
 
+import site
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
@@ -9,18 +10,29 @@ from feedline import _core
 
 # The globals of these packages hold nothing of the user's, and lead to thousands of functions.
 _FOUNDATIONS = sys.stdlib_module_names | {"numpy", "paddle", "torch", "feedline", "paddle_ext"}
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
 
 
 def held_by(roots: Iterable[Any], wanted: tuple[type, ...], avoid: object = None) -> list[Any]:
     """Looks in attributes, containers, closures, classes, and the globals that code names."""
-    search, found = _core.Search(wanted, through_modules=False), []
+    return _search(roots, wanted, avoid)[0]
+
+
+def functions_of(roots: Iterable[Any]) -> list[FunctionType]:
+    """The functions that the same search meets."""
+    return [each for each in _search(roots, (), None)[1] if isinstance(each, FunctionType)]
+
+
+def _search(roots: Iterable[Any], wanted: tuple[type, ...], avoid: object) -> tuple[list[Any], ...]:
+    search, found, code = _core.Search(wanted, through_modules=False), [], []
     search.avoid(avoid)
     roots = list(roots)
     while roots:
-        more, functions = search.visit(roots)
+        more, met = search.visit(roots)
         found += more
-        roots = [value for function in functions for value in _globals_named_by(function)]
-    return found
+        code += met
+        roots = [value for each in met for value in globals_used_by(each)]
+    return found, code
 
 
 def anywhere(roots: Iterable[Any], wanted: tuple[type, ...]) -> list[Any]:
@@ -35,16 +47,29 @@ def names_in(code: CodeType) -> Iterator[str]:
             yield from names_in(constant)
 
 
-def _is_foundation(namespace: dict[str, Any]) -> bool:
-    return str(namespace.get("__name__")).partition(".")[0] in _FOUNDATIONS
+def _package(namespace: dict[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
 
 
-def _globals_named_by(function: FunctionType) -> Iterator[Any]:
-    """With those that it reaches as `module.name`, or imports in its body."""
-    if _is_foundation(function.__globals__):
+def _is_installed(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__file__")).startswith(_INSTALLED)
+
+
+def globals_used_by(code: FunctionType | ModuleType) -> Iterator[Any]:
+    """For a function, with those that it reaches as `module.name`, or imports in its body.
+
+    Any name of a user's own module may be used if an object holds that module, or a function
+    looks names up in it at run time.
+    """
+    if not isinstance(code, FunctionType):
+        namespace = object.__getattribute__(code, "__dict__")  # wakes no lazy module
+        if _package(namespace) not in _FOUNDATIONS and not _is_installed(namespace):
+            yield from [each for each in namespace.values() if type(each) is not ModuleType]
         return
-    names = dict.fromkeys(names_in(function.__code__))
-    namespaces, seen = [function.__globals__, sys.modules], set()
+    if _package(code.__globals__) in _FOUNDATIONS:
+        return
+    names = dict.fromkeys(names_in(code.__code__))
+    namespaces, seen = [code.__globals__, sys.modules], set()
     while namespaces:
         namespace = namespaces.pop()
         for value in [namespace[name] for name in names if name in namespace]:
@@ -52,6 +77,8 @@ def _globals_named_by(function: FunctionType) -> Iterator[Any]:
                 yield value
             elif id(value) not in seen:
                 seen.add(id(value))
-                inner = object.__getattribute__(value, "__dict__")  # wakes no lazy module
-                if not _is_foundation(inner):
+                if "getattr" in names:
+                    yield value
+                inner = object.__getattribute__(value, "__dict__")
+                if _package(inner) not in _FOUNDATIONS:
                     namespaces.append(inner)

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
 
+from feedline.model import generators, paths
+from feedline.model.generators import Generator
 from feedline.model.options import Options
 from feedline.model.policy import Demand, Policy
 
@@ -47,10 +49,31 @@ class Framework(Protocol):
     def enter_thread(self, identity: Identity | None, dataset: object) -> None:
         """Makes this thread a worker, or (None) the one that loads when there are no workers."""
 
-    def seed(self, seed: int) -> None: ...
+    def generator(self) -> Generator:
+        """Its global generator for the CPU."""
 
-    def borrow_generator(self) -> AbstractContextManager[None]:
-        """Within this, draws come from the generator that `seed` sets. It is restored after."""
+    def on_cpu(self) -> AbstractContextManager[None]:
+        """Within this, the framework draws from that generator."""
+
+
+class Given:
+    """The user's own dataset and worker_init_fn, which only the training process needs."""
+
+    def __init__(self, dataset: Any = None, worker_init_fn: Any = None) -> None:
+        self.dataset, self.worker_init_fn = dataset, worker_init_fn
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Given, ()
+
+
+def state_loader_of(owner: Any) -> str | None:
+    """For a sampler or a stream with a state of its own, the name of the method that sets it."""
+    names = (
+        ("set_state_dict", "load_state_dict")
+        if callable(getattr(owner, "state_dict", None))
+        else ()
+    )
+    return next((name for name in names if callable(getattr(owner, name, None))), None)
 
 
 @dataclass(frozen=True)
@@ -67,7 +90,7 @@ class Job:
     worker_init_fn: Callable[[int], None] | None = None
     rank: int | None = None  # of this process, in a distributed job
     shard: int | None = None  # which part of the data this loader has, if it is one of several
-    stands_for: Any = None  # the user's dataset, where `dataset` is a quicker stand-in for it
+    stands_for: Given | None = None  # where `dataset` and `worker_init_fn` are stand-ins
     demand: Demand = Demand()  # noqa: RUF009 (it is a tuple)
 
     def __post_init__(self) -> None:
@@ -82,7 +105,7 @@ class Job:
                 "max_skipped needs a map-style dataset: an iterator that has raised is finished,"
                 " so the rest of its samples would be lost"
             )
-        replays = options.max_restarts and not self.stream_has_state
+        replays = options.max_restarts and not self.stream_state_loader
         if replays and options.persistent_workers and options.seed is None:
             raise ValueError(
                 "max_restarts with persistent_workers and an iterable dataset needs seed=, or"
@@ -93,19 +116,23 @@ class Job:
     def same_as(self, other: "Job") -> bool:
         """Whether workers that were started for `other` can do this job."""
 
-        def original(job: Job) -> Any:
-            return job.dataset if job.stands_for is None else job.stands_for
-
-        settings = operator.attrgetter(
-            "options", "batched", "drop_last", "collate_fn", "worker_init_fn", "shard"
-        )
-        return original(self) is original(other) and bool(settings(self) == settings(other))
+        mine, theirs = self.stands_for or self, other.stands_for or other
+        settings = operator.attrgetter("options", "batched", "drop_last", "collate_fn", "shard")
+        same_code = mine.dataset is theirs.dataset and mine.worker_init_fn == theirs.worker_init_fn
+        return same_code and bool(settings(self) == settings(other))
 
     @property
-    def stream_has_state(self) -> bool:
-        return self.iterable and all(
-            callable(getattr(self.dataset, name, None)) for name in ("state_dict", "set_state_dict")
-        )
+    def stream_state_loader(self) -> str | None:
+        return state_loader_of(self.dataset)
+
+    @functools.cached_property
+    def generators(self) -> list[Any]:
+        """Those that user code holds. Finding them takes time in proportion to the data held."""
+        return generators.held_by(self.user_code.values())
+
+    @property
+    def named_generators(self) -> dict[str, Any]:
+        return paths.name_all(self.user_code, self.generators, generators.types())
 
     @functools.cached_property
     def policy(self) -> Policy:

@@ -1,23 +1,51 @@
 """What an epoch and its workers say to each other. A worker answers each task once, in turn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from feedline.model.fields import FlatBatch
 
 
-@dataclass(frozen=True)
-class StreamPosition:
-    """How far one worker has come through an iterable dataset."""
+class Anchor(NamedTuple):
+    """A point that a stream can be put back to at once, through a state of its own."""
+
+    batches: int
+    samples: int
+    digest: int
+    state: bytes  # pickled
+    generators: dict[str, str]  # with a seed, the global ones that the stream has drawn from
+
+
+class Position(NamedTuple):
+    """How far one worker has come through its stream in this epoch."""
 
     batches: int = 0
     samples: int = 0
+    digest: int | None = None  # of all those batches
     ended: bool = False
-    state: bytes | None = None  # the dataset's own, pickled, after its last full batch
-    earlier_state: bytes | None = None  # the same from the epoch before, until there is a batch
-    first_batch: tuple[int, ...] = ()  # checksums of its fields, to tell whether a replay agrees
-    first_digest: int | None = None  # of the whole first batch, to compare with other workers'
+    anchor: Anchor | None = None  # the latest
+    changed: bool = False  # whether this pass or the last was seen to change the dataset
+    first_checksums: tuple[int, ...] = ()  # in place of the digest, from a state of format 1
+
+
+class Pass(NamedTuple):
+    """One reading of a worker's stream."""
+
+    epoch: int
+    dataset_epoch: int | None  # for the dataset's set_epoch
+    first_format: bool  # seeded as under format 1 of the state
+    batches: int | None  # how many it read; None for all
+
+
+class Opening(NamedTuple):
+    """How a worker gets to the position from which it is to read."""
+
+    current: Pass
+    position: Position
+    salts: Mapping[str, int]
+    earlier: tuple[Pass, ...]  # to be made first, for the marks that they leave on the dataset
+    earlier_anchor: Anchor | None  # a short cut into the first of those
 
 
 class Fetch(NamedTuple):
@@ -31,10 +59,9 @@ class Fetch(NamedTuple):
 class Take(NamedTuple):
     """The task of loading the next batch of the worker's stream."""
 
-    epoch: int
     number: int
     size: int
-    open_at: StreamPosition | None = None  # on a worker's first task of an epoch
+    opening: Opening | None = None  # on a worker's first task of an epoch
 
 
 Task = Fetch | Take
@@ -53,7 +80,7 @@ class Loaded:
     samples: int
     nbytes: int
     slow: list[tuple[float, int]]  # seconds, position
-    stream: StreamPosition | None
+    stream: Position | None
 
 
 class Failed(NamedTuple):
@@ -66,6 +93,8 @@ class Failed(NamedTuple):
 
 class Drained(NamedTuple):
     """The stream, or the sampler, has nothing more."""
+
+    changed: bool = False  # as in Position
 
 
 Outcome = Loaded | Failed | Drained

@@ -61,7 +61,7 @@ def parts(value: Any, whole: bool = False) -> Iterator[Part]:
         )
         if not whole and base.__len__(value) > _LONG_CONTAINER:
             items = itertools.islice(items, _PROBED_ITEMS)
-        for key, item in list(items):
+        for key, item in items if whole else list(items):
             if whole or type(item) not in _HOLD_NOTHING:
                 # Other keys' text can hold addresses, and paths must be equal between runs.
                 yield f"[{key!r}]" if type(key) in (int, str) else "[...]", item
@@ -125,3 +125,20 @@ def code_parts(value: Any, wanted: tuple[type, ...]) -> Iterator[Part]:
 def _module_of(value: Any) -> object:
     defined = issubclass(type(value), type | types.FunctionType)
     return (value if defined else type(value)).__module__
+
+
+def trace(value: Any, depth: int = 4) -> Any:
+    """A quick sketch of an object, which differs later if its attributes have changed.
+
+    It is a hint only: it sees the start of each container, and a few levels deep.
+    """
+    kind = type(value)
+    if kind in (int, float, bool, str, type(None)):
+        return repr(value)
+    if kind is np.ndarray:
+        return id(value), value.flat[:_PROBED_ITEMS].tobytes()
+    if not depth or issubclass(kind, type | types.ModuleType):
+        return id(value)
+    sized = next((base for base in (dict, list, tuple, deque, set) if issubclass(kind, base)), None)
+    inner = itertools.islice(parts(value, whole=True), _PROBED_ITEMS if sized else None)
+    return sized and sized.__len__(value), [trace(part, depth - 1) for _, part in inner]

@@ -16,6 +16,7 @@ class Demand(NamedTuple):
     places: int = 1
     buffered: int = 0  # batches that it wants ready beyond the workers' own
     copies_ahead: bool = False  # whether it copies those to a device during the step
+    stateless_sampler: bool = True  # if not, drawing further ahead than stock could lose samples
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Policy:
     workers: int  # at least 1
     anonymous: bool  # the user has asked for no workers: no worker info, init function or number
     persistent: bool
+    keeps_dataset: bool  # the object that one epoch reads serves the next too
     depth: int  # tasks in flight between steps, which decides when the sampler is drawn from
     depth_at_start: int
     most_depth: int  # what the depth may grow to while the batches fit in `lookahead_bytes`
@@ -47,7 +49,7 @@ class Policy:
         else:
             depth = options.prefetch_factor * demand.places + demand.buffered
         any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
-        looks_ahead = any_worker and not iterable
+        looks_ahead = any_worker and not iterable and demand.stateless_sampler
         persistent = options.persistent_workers and workers > 0
         copied_again = options.in_processes and (workers > 1 or not persistent)
         return cls(
@@ -55,6 +57,7 @@ class Policy:
             workers=max(workers, 1),
             anonymous=not workers,
             persistent=persistent,
+            keeps_dataset=persistent or not workers,
             depth=depth,
             depth_at_start=0 if lockstep else depth,
             most_depth=_LOOKAHEAD_BATCHES_PER_WORKER * workers if looks_ahead else depth,

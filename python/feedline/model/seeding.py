@@ -1,4 +1,4 @@
-"""Every way in which the loader seeds and saves random generators."""
+"""Every way in which the loader seeds random generators, and lends them."""
 
 import contextlib
 import hashlib
@@ -9,19 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.model import generators, paths
-from feedline.model.generators import NUMPY_GLOBAL, PYTHON_GLOBAL, words
+from feedline.base import gate
+from feedline.model import generators
+from feedline.model.generators import NUMPY_GLOBAL, PYTHON_GLOBAL, Generator, words
 from feedline.model.job import Framework, Identity, Job
 
-
-def base_seed(job: Job, epoch: int) -> int:
-    """What new workers derive their seeds from. With no workers, stock draws none."""
-    if job.options.seed is None:
-        return 0 if job.policy.anonymous else int(np.random.randint(0, sys.maxsize))
-    # A stream may shuffle by this seed, so it changes with the epoch. A map-style batch must be the
-    # same whichever epoch its worker was started in, and so must a persistent worker's stream.
-    epoch = epoch if job.iterable and not job.options.persistent_workers else 0
-    return derive(job.options.seed, job.shard or 0, epoch, "workers")
+# What stands for the rank in the seed of each global generator. See `salts`.
+Salts = Mapping[str, int]
 
 
 def derive(*key: object) -> int:
@@ -29,42 +23,99 @@ def derive(*key: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "big") >> 1
 
 
+def base_seed(job: Job, epoch: int = 0, salt: int | None = None) -> int:
+    """What new workers derive their seeds from. With no workers, stock draws none."""
+    if job.options.seed is None:
+        return 0 if job.policy.anonymous else int(np.random.randint(0, sys.maxsize))
+    return derive(job.options.seed, job.shard or 0 if salt is None else salt, epoch, "workers")
+
+
 def seed_worker(identity: Identity, framework: Framework) -> None:
     """As stock Paddle does. A replacement gets streams of its own, not its forerunner's again."""
     base = identity.base_seed
     number = identity.id + identity.generation * identity.num_workers
     random.seed(base + number)
-    framework.seed(base + number)
+    framework.generator().seed(base + number)
     np.random.seed(np.random.SeedSequence([number, *words(base), 0]).generate_state(4))
 
 
+def salts(job: Job, knows_ranks: bool) -> Salts:
+    """For a sampler or a stream that may split the data between ranks by drawing alike on each.
+
+    Where the program has seeded a global generator, its state stands for the rank. So generators
+    that it made equal on all ranks stay equal, and those that it made different stay different.
+    """
+    if job.rank is None or job.options.seed is None:
+        return {}
+    found = {} if NUMPY_GLOBAL.is_unseeded() else {"numpy": derive(NUMPY_GLOBAL.dump())}
+    # Once `random` has been drawn from, nothing shows whether it was seeded. It then counts as
+    # seeded, unless the sampler names its rank and the program has not seeded numpy either.
+    surely_or_safely = generators.is_undrawn(random.getstate()[1]) or found or not knows_ranks
+    if surely_or_safely and not PYTHON_GLOBAL.is_unseeded():
+        found["random"] = derive(PYTHON_GLOBAL.dump())
+    return found
+
+
 class Generators:
-    """Seeds and lends the global generators and those that `roots` hold, all together."""
+    """The global generators and some held ones, each under a name that is equal in every run."""
 
-    def __init__(
-        self, framework: Framework, roots: Mapping[str, Any], avoid: object = None
-    ) -> None:
-        self._framework = framework
-        found = generators.held_by(roots.values(), avoid)
-        named = paths.name_all(roots, found, generators.types(), avoid)
-        self._held = {path: generators.handle(each) for path, each in named.items()}
+    def __init__(self, framework: Framework, held: Mapping[str, Any] | None = None) -> None:
+        self._framework, held = framework, held or {}
+        self.held = {path: generators.handle(each) for path, each in held.items()}
+        self.globals = {
+            "random": PYTHON_GLOBAL,
+            "numpy": NUMPY_GLOBAL,
+            "framework": framework.generator(),
+        } | {
+            name: generators.handle(each)
+            for name, each in generators.of_libraries().items()
+            if not any(each is other for other in held.values())
+        }
+        self.all = self.globals | self.held
 
-    def seed(self, *key: object) -> None:
-        seed = derive(*key)
-        # numpy and `random` share an algorithm, and one seed would give them one stream.
-        PYTHON_GLOBAL.seed(seed + 1)
-        NUMPY_GLOBAL.seed(seed)
-        self._framework.seed(seed)
-        for path, generator in self._held.items():
-            generator.seed(derive(seed, path))
+    def seed_globals(self, seed: int, python_seed: int, but: Any = ()) -> None:
+        for name, generator in self.globals.items():
+            if name in but:
+                continue
+            if name == "random":
+                # numpy and `random` share an algorithm, and one seed would give them one stream.
+                generator.seed(python_seed + 1)
+            else:
+                generator.seed(seed if name in ("numpy", "framework") else derive(seed, name))
+
+    def get(self) -> dict[str, Any]:
+        return {name: each.get() for name, each in self.all.items()}
+
+    def set(self, states: Mapping[str, Any]) -> None:
+        for name, state in states.items():
+            self.all[name].set(state)
+
+    def dump_changed(self, states: Mapping[str, Any], since: Mapping[str, Any]) -> dict[str, str]:
+        """As text, those of `states` that differ from `since`."""
+        return {
+            name: self.all[name].dump(state)
+            for name, state in states.items()
+            if self.all[name].fingerprint(state) != self.all[name].fingerprint(since[name])
+        }
+
+    def load(self, dumps: Mapping[str, str]) -> None:
+        for name in dumps.keys() & self.all.keys():
+            self.all[name].load(dumps[name])
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Leaves every generator as it was found."""
-        saved = [(each, each.get()) for each in (PYTHON_GLOBAL, NUMPY_GLOBAL, *self._held.values())]
-        try:
-            with self._framework.borrow_generator():
+        """Leaves every generator as it was found. No other thread of ours draws meanwhile."""
+        with gate.closed(for_fork=False), self._framework.on_cpu():
+            saved = self.get()
+            try:
                 yield
-        finally:
-            for generator, state in saved:
-                generator.set(state)
+            finally:
+                self.set(saved)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[list[str]]:
+        """Gives a list that afterwards names those that were seeded or drawn from."""
+        names = list[str]()
+        with generators.watching(list[Generator](self.all.values())) as touched:
+            yield names
+        names += [name for name, each in self.all.items() if each in touched]

@@ -9,7 +9,7 @@ from feedline.model.messages import Fetch, Loaded, Task
 SLOWEST_KEPT = 10
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """A stretch of the timeline, on the monotonic clock that all processes share."""
 
     worker: int | None  # None for the consuming loop
@@ -39,7 +39,7 @@ class Stats:
     restarts: int = 0
     slowest: dict[str, tuple[float, Any]] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)  # in the newest epoch
-    timeline: list[Span] | None = None  # recorded only when someone has put a list here
+    timeline: list[Interval] | None = None  # recorded only when someone has put a list here
 
     def add(self, loaded: Loaded, worker: int, task: Task) -> None:
         self.batches += loaded.batch is not None
@@ -52,8 +52,8 @@ class Stats:
         if self.timeline is not None:
             fetched = loaded.started + loaded.fetch_seconds
             self.timeline += [
-                Span(worker, "fetch", task.number, loaded.started, loaded.fetch_seconds),
-                Span(worker, "collate", task.number, fetched, loaded.collate_seconds),
+                Interval(worker, "fetch", task.number, loaded.started, loaded.fetch_seconds),
+                Interval(worker, "collate", task.number, fetched, loaded.collate_seconds),
             ]
 
     def _add_slow(self, seconds: float, index: Any) -> None:

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from feedline.model import Job
+from feedline.model import Job, seeding
 from feedline.model.messages import Deferred, Drained, Failed, Loaded, Task
 from feedline.order.sampling import Sampling
 
@@ -21,17 +21,65 @@ class Cursor(abc.ABC):
 
     def __init__(self, epoch: int = 0) -> None:
         self.epoch = epoch
-        self.begun = self.finished = self.restored = False
-        self.skipped = 0  # samples that max_skipped has left out
+        self.begun = self.finished = False
         self.first_worker: int | None = None  # None where it does not matter
+        self.skipped = 0  # samples that max_skipped has left out
+        self._pinned = False  # whether set_epoch has chosen `epoch`
+        # The sampler's own count as this epoch began or, until then, as the last one left it.
+        self._sampler_epoch: int | None = None
+        self._salts: seeding.Salts | None = None
+        self._first_format = False  # seeding goes on as it was under format 1 of the state
+
+    def pin(self, epoch: int) -> None:
+        self.epoch, self._pinned = epoch, True
+
+    def open(self, job: Job, sampling: Sampling) -> None:
+        """Begins the epoch, or what is left of it. It comes before the workers start."""
+        if self.begun:
+            sampling.set_epoch(self._sampler_epoch)
+        else:
+            self.epoch, self._sampler_epoch = self._numbers(sampling)
+        if self._salts is None:
+            splits = job.iterable or not sampling.stateless
+            self._salts = seeding.salts(job, sampling.knows_ranks) if splits else {}
+        self.begun = True
+
+    def _numbers(self, sampling: Sampling) -> tuple[int, int | None]:
+        """The epoch and the sampler's count, were the epoch to begin now.
+
+        The epoch follows the sampler's, but moves on by itself if nobody has set that.
+        """
+        own = sampling.get_epoch()
+        if own is None or own < 0 or self._pinned or self._first_format:
+            return self.epoch, self.epoch if own is None and self._pinned else own
+        rewound = self._sampler_epoch is not None and own < self._sampler_epoch
+        return own if rewound else max(self.epoch, own), own
+
+    def save(self, job: Job, sampling: Sampling) -> dict[str, Any]:
+        epoch, own = (self.epoch, self._sampler_epoch) if self.begun else self._numbers(sampling)
+        salts = None if self._salts is None else {k: str(salt) for k, salt in self._salts.items()}
+        return {
+            "epoch": epoch,
+            "begun": self.begun,
+            "pinned": self._pinned,
+            "skipped": self.skipped,
+            "sampler_epoch": own,
+            "salts": salts,  # as text, because many JSON readers round integers above 2**53
+            "first_format": self._first_format,
+        }
+
+    def load(self, state: Any) -> None:
+        self.epoch, self.begun, self._pinned = state["epoch"], state["begun"], state["pinned"]
+        self.skipped, self._sampler_epoch = state["skipped"], state["sampler_epoch"]
+        self._salts = state["salts"] and {k: int(salt) for k, salt in state["salts"].items()}
+        self._first_format = state["first_format"]
+
+    def count_skipped(self, samples: int) -> None:
+        self.skipped += samples
 
     @abc.abstractmethod
-    def open(self, job: Job, sampling: Sampling, base_seed: int) -> None:
-        """Begins the epoch, or what is left of it, on workers that have this base seed."""
-
-    @abc.abstractmethod
-    def tasks(self) -> Iterator[Task | Deferred | Failed | Drained]:
-        """Draws one task at each step. Failed and Drained come last."""
+    def tasks(self, base_seed: int) -> Iterator[Task | Deferred | Failed | Drained]:
+        """Draws one task at each step, for workers with this seed. Failed and Drained come last."""
 
     @abc.abstractmethod
     def deliver(self, worker: int, task: Any, loaded: Loaded) -> None: ...
@@ -41,25 +89,19 @@ class Cursor(abc.ABC):
         """The cursor at the start of the next epoch."""
 
     @abc.abstractmethod
-    def save(self, sampling: Sampling) -> dict[str, Any]:
-        """The fields of the stored state that this kind of cursor has."""
+    def catch_up(self, job: Job, sampling: Sampling, current: Any) -> None:
+        """After `load`, brings the user's objects from where `current` has left them to here."""
 
-    @abc.abstractmethod
-    def load(self, state: Any) -> None: ...
-
-    def count_skipped(self, samples: int) -> None:
-        self.skipped += samples
-
-    def catch_up(self, job: Job, sampling: Sampling, epochs_run: int) -> None:  # noqa: B027
-        """After `load`, brings the user's objects to where they were."""
-
-    def base_seed(self, fresh: int) -> int:
-        """The seed for this epoch's new workers, given the one that they would get by default."""
-        return fresh
+    def base_seed(self, job: Job) -> int:
+        """The seed for this epoch's new workers."""
+        return seeding.base_seed(job)
 
     def address(self, worker: int, task: Any) -> Any:
         """The task as this worker is to get it."""
         return task
+
+    def drain(self, worker: int, outcome: Drained) -> None:  # noqa: B027
+        """The worker has nothing more in this epoch."""
 
     def rewind(self, worker: int) -> None:  # noqa: B027
         """The worker has been replaced by one that has loaded nothing."""

@@ -1,17 +1,31 @@
-"""The frame of a stored state: its version, and what must be equal for it to fit a loader."""
+"""The frame of a stored state: its version, its seal, and what must be equal for it to fit."""
 
 import contextlib
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from typing import Any
 
 from feedline.base import reports
-from feedline.model import Job
+from feedline.model import Job, digests
 from feedline.order.cursor import Cursor
+from feedline.order.history import History
 from feedline.order.map_cursor import MapCursor
+from feedline.order.migration import from_format_1
 from feedline.order.sampling import Sampling
 from feedline.order.stream_cursor import StreamCursor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A dealer's epoch can go on though these have changed.
+_LAYOUT = ("ranks", "rank", "batch_size", "len(loader)")
+# Fields that have these values are left out, which keeps the usual state short.
+_BLANKS: dict[str, Any] = {
+    **dict.fromkeys(
+        ["sampler_epoch", "digest", "upcoming", "checkpoint", "origin", "dataset_epoch"]
+    ),
+    **dict.fromkeys(["pinned", "first_format", "dataset_changes"], False),
+    "salts": {},
+    "spans": [],
+    "history": History().save(),
+}
 
 
 def new_cursor(job: Job, epoch: int = 0) -> Cursor:
@@ -19,33 +33,54 @@ def new_cursor(job: Job, epoch: int = 0) -> Cursor:
 
 
 def save(cursor: Cursor, job: Job, sampling: Sampling) -> dict[str, Any]:
-    if sampling.random and job.options.seed is None:
-        raise reports.order_not_repeatable()
-    frame = {"version": FORMAT_VERSION, "loader": _describe(job, sampling)}
-    counts = {"epoch": cursor.epoch, "begun": cursor.begun, "skipped": cursor.skipped}
-    blanks = MapCursor().save(Sampling(())) | StreamCursor().save(sampling)
-    return frame | counts | blanks | cursor.save(sampling)
+    state = {"version": FORMAT_VERSION, "loader": _describe(job, sampling)}
+    state |= {"in_order": bool(job.options.in_order), **cursor.save(job, sampling)}
+    state = {k: value for k, value in state.items() if k not in _BLANKS or value != _BLANKS[k]}
+    return state | {"seal": _seal(state)}
+
+
+def _seal(state: Mapping[str, Any]) -> str:
+    return f"{digests.with_value(0, {k: v for k, v in state.items() if k != 'seal'}):016x}"
 
 
 def load(state: Any, job: Job, sampling: Sampling) -> Cursor:
-    """Refuses a state that another kind of loader has saved."""
+    """Refuses a state that has been changed, or that another kind of loader has saved."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise reports.not_a_state(state)
-    if state["version"] != FORMAT_VERSION:
+    if state["version"] not in (1, FORMAT_VERSION):
         raise reports.unknown_format(state["version"], FORMAT_VERSION)
-    loader = _describe(job, sampling)
+    if state["version"] == FORMAT_VERSION and state.get("seal") != _seal(state):
+        raise reports.state_was_changed()
     try:
-        saved = {name: state["loader"][name] for name in loader}
-        cursor = new_cursor(job, int(state["epoch"]))
-        cursor.begun, cursor.skipped = bool(state["begun"]), int(state["skipped"])
-        cursor.load(state)
+        current = from_format_1(state) if state["version"] == 1 else {**_BLANKS, **state}
+        saved = {name: current["loader"][name] for name in _describe(job, sampling)}
     except (KeyError, TypeError, ValueError) as error:
         raise reports.not_a_state(state) from error
-    for name, current in loader.items():
-        if saved[name] != current:
-            raise reports.state_mismatch(name, saved[name], current)
-    cursor.restored = True
+    epoch_before = sampling.get_epoch()
+    sampling.set_epoch(current["sampler_epoch"])  # the number of batches may depend on it
+    try:
+        moved = _check_fit(saved, _describe(job, sampling), elastic=sampling.dealer is not None)
+        if moved and current["reached"] and not current["in_order"]:
+            raise reports.not_elastic_out_of_order()
+    except ValueError:
+        sampling.set_epoch(epoch_before)
+        raise
+    cursor = new_cursor(job)
+    cursor.load(current)
+    if isinstance(cursor, MapCursor) and moved & {"ranks", "batch_size"}:
+        cursor.change_ranks(saved["ranks"], saved["batch_size"])
     return cursor
+
+
+def _check_fit(saved: dict[str, Any], here: dict[str, Any], elastic: bool) -> set[str]:
+    """Returns the parts of the layout that differ, where that is allowed."""
+    if saved["ranks"] is None:  # format 1 did not store these
+        saved, elastic = saved | {"ranks": here["ranks"], "order": here["order"]}, False
+    different = [name for name in here if saved[name] != here[name]]
+    for name in different:
+        if not (elastic and name in _LAYOUT):
+            raise reports.state_mismatch(name, saved[name], here[name])
+    return set(different)
 
 
 def _describe(job: Job, sampling: Sampling) -> dict[str, Any]:
@@ -55,18 +90,21 @@ def _describe(job: Job, sampling: Sampling) -> dict[str, Any]:
     return {
         "dataset kind": "iterable" if job.iterable else "map-style",
         "seed": job.options.seed,
+        "order": sampling.dealer.order if sampling.dealer else None,
+        "ranks": sampling.ranks,
         "rank": job.shard or 0,
         "len(dataset)": None if job.iterable else _length(job.dataset),
         "batch_size": batch_size if isinstance(batch_size, int) else None,
         "shuffle": sampling.random or bool(getattr(sampler, "shuffle", False)),
         "drop_last": job.drop_last or bool(getattr(sampler, "drop_last", False)),
-        "len(loader)": None if job.iterable else _length(sampler),
+        # A sampler with a state of its own may count only the batches that it has left.
+        "len(loader)": None if job.iterable or sampling.stateful else _length(sampler),
         "num_workers": int(job.options.num_workers) if job.iterable else None,
     }
 
 
-def _length(value: object) -> int | None:
-    # Base classes of datasets and samplers have a __len__ that raises.
-    with contextlib.suppress(TypeError, RuntimeError):
-        return len(value) if isinstance(value, Sized) else None
+def _length(value: Any) -> int | None:
+    # Base classes of datasets and samplers have a __len__ that raises, in many ways.
+    with contextlib.suppress(Exception):
+        return len(value)
     return None

@@ -1,15 +1,29 @@
 """How far each worker has come through an iterable dataset."""
 
-import dataclasses
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.base import reports
-from feedline.model import Job
-from feedline.model.messages import Drained, Failed, Loaded, StreamPosition, Take
+from feedline.model import Job, seeding
+from feedline.model.messages import Anchor, Drained, Failed, Loaded, Opening, Pass, Position, Take
 from feedline.order.cursor import Cursor
 from feedline.order.sampling import Sampling, guarded
+
+
+@dataclass
+class _Stream:
+    """What a new worker needs to take one worker's place."""
+
+    position: Position = field(default_factory=Position)  # after its last delivered batch
+    # The passes that have left their mark on a dataset which outlives an epoch, and the dataset's
+    # own state during the first of them.
+    earlier: tuple[Pass, ...] = ()
+    earlier_anchor: Anchor | None = None
+    last_in_doubt: bool = False  # the last of those passes may have left no mark after all
+    missed_earlier: bool = False  # the worker's dataset has not been through those passes
+    taken: int | None = None  # batches that the worker has been asked for; None until it is opened
 
 
 class StreamCursor(Cursor):
@@ -20,86 +34,161 @@ class StreamCursor(Cursor):
     def __init__(self, epoch: int = 0) -> None:
         super().__init__(epoch)
         self.first_worker = 0
-        self._positions: list[StreamPosition] = []
+        self._streams: list[_Stream] = []
         self._base_seed: int | None = None
-        self._first_digests: list[int] | None = []  # None once they have been found equal
+        self._dataset_epoch: int | None = None  # for workers to pass to the dataset's set_epoch
+        self._dataset_changes = False
+        self._first_digests: list[int | None] | None = []  # None once they have been found equal
 
-    def base_seed(self, fresh: int) -> int:
-        return fresh if self._base_seed is None else self._base_seed
-
-    def open(self, job: Job, sampling: Sampling, base_seed: int) -> None:
-        if len(self._positions) != job.policy.workers:
-            self._positions = [StreamPosition()] * job.policy.workers
-        self._base_seed, self.begun = base_seed, True
+    def open(self, job: Job, sampling: Sampling) -> None:
+        resumes, left_at = self.begun, self._sampler_epoch or 0
+        super().open(job, sampling)
+        if len(self._streams) != job.policy.workers:
+            self._streams = [_Stream() for _ in range(job.policy.workers)]
+        if not resumes and (sampling.needs_epoch or (self._pinned and sampling.takes_epoch)):
+            set_by_user = not self._pinned and self._sampler_epoch not in (None, left_at)
+            self._dataset_epoch = self._sampler_epoch if set_by_user else self.epoch
         self._sizes = (len(each) if job.batched else 1 for each in sampling.sampler)
-        # Streams yet to be opened, and whether their dataset has missed the earlier epochs.
-        self._unopened = dict.fromkeys(range(job.policy.workers), self.restored)
+        self._anonymous = job.policy.anonymous
 
-    def tasks(self) -> Iterator[Take | Failed | Drained]:
-        return guarded(Take(self.epoch, *each) for each in enumerate(self._sizes))
+    def base_seed(self, job: Job) -> int:
+        # A stream may shuffle by this seed, so it changes with the epoch. A persistent worker's
+        # must be the same whichever epoch it was started in.
+        epoch = 0 if job.options.persistent_workers else self.epoch
+        fresh = seeding.base_seed(job, epoch, (self._salts or {}).get("numpy"))
+        if any(each.missed_earlier for each in self._streams) and self._base_seed is not None:
+            return self._base_seed
+        if job.policy.persistent and not self._streams[0].missed_earlier:
+            self._streams = [_Stream() for _ in self._streams]  # new workers have no past
+        return fresh
+
+    def tasks(self, base_seed: int) -> Iterator[Take | Failed | Drained]:
+        self._base_seed = base_seed
+        return guarded(Take(number, size) for number, size in enumerate(self._sizes))
+
+    def _pass(self, replayed: bool, batches: int | None = None) -> Pass:
+        told = self._dataset_epoch
+        if told is None and replayed and self._anonymous:
+            told = self._sampler_epoch  # the user has set it on the very dataset that is read
+        return Pass(self.epoch, told, self._first_format, batches)
 
     def address(self, worker: int, task: Take) -> Take:
-        if worker not in self._unopened:
+        stream = self._streams[worker]
+        if stream.taken is not None:
+            stream.taken += 1
             return task
-        position = self._positions[worker]
-        if not self._unopened.pop(worker):
-            position = dataclasses.replace(position, earlier_state=None)
-        return task._replace(open_at=position)
+        replays, stream.missed_earlier = stream.missed_earlier, False
+        stream.taken = stream.position.batches + 1
+        earlier = (stream.earlier, stream.earlier_anchor) if replays else ((), None)
+        opening = Opening(self._pass(replays), stream.position, self._salts or {}, *earlier)
+        return task._replace(opening=opening)
 
     def rewind(self, worker: int) -> None:
-        self._unopened[worker] = True
+        self._streams[worker].taken, self._streams[worker].missed_earlier = None, True
 
     def deliver(self, worker: int, task: Take, loaded: Loaded) -> None:
-        assert loaded.stream is not None
-        self._positions[worker], workers = loaded.stream, len(self._positions)
+        position, workers = loaded.stream, len(self._streams)
+        assert position is not None
+        stream = self._streams[worker]
+        stream.position = position
+        if stream.last_in_doubt:
+            stream.earlier = stream.earlier if position.changed else stream.earlier[:-1]
+            stream.last_in_doubt = False
+        self._dataset_changes |= position.changed
         self.first_worker = (worker + 1) % workers
-        if (digest := loaded.stream.first_digest) is not None and self._first_digests is not None:
-            self._first_digests.append(digest)
-            if self._first_digests == [digest] * workers:
+        if position.batches == 1 and workers > 1 and self._first_digests is not None:
+            self._first_digests.append(position.digest)
+            if self._first_digests == [position.digest] * workers:
                 self._first_digests = None
                 reports.log.warning(reports.stream_is_not_split(workers))
 
+    def drain(self, worker: int, outcome: Drained) -> None:
+        self._dataset_changes |= outcome.changed
+
     def following(self, job: Job, sampling: Sampling) -> "StreamCursor":
         cursor = StreamCursor(self.epoch + 1)
+        cursor._sampler_epoch, cursor._salts = self._sampler_epoch, self._salts
         cursor._first_digests = None if self._first_digests is None else []
-        if self.finished and (job.policy.persistent or job.policy.anonymous):
-            cursor._positions = [StreamPosition(earlier_state=at.state) for at in self._positions]
+        self._anonymous = job.policy.anonymous
+        if job.policy.persistent:  # so that a resumed loader's workers are the same workers
+            cursor._base_seed = self._base_seed
+        if job.policy.keeps_dataset:
+            leaves_marks = self._dataset_changes or job.stream_state_loader is not None
+            cursor._streams = [self._carry(each, leaves_marks) for each in self._streams]
         return cursor
 
-    def save(self, sampling: Sampling) -> dict[str, Any]:
-        return {
-            "streams": list(map(_save_position, self._positions)),
+    def _carry(self, stream: _Stream, leaves_marks: bool) -> _Stream:
+        # After a break, persistent workers finish the batches that were asked for. A thread stops.
+        taken = (
+            stream.position.batches if self._anonymous else stream.taken or stream.position.batches
+        )
+        this = self._pass(replayed=True, batches=None if self.finished else taken)
+        missed = stream.missed_earlier
+        if stream.position.anchor:
+            return _Stream(Position(), (this,), stream.position.anchor, False, missed)
+        in_doubt = not (leaves_marks or self.finished or self._anonymous)
+        earlier = (*stream.earlier, this) if leaves_marks or in_doubt else stream.earlier
+        return _Stream(Position(), earlier, stream.earlier_anchor, in_doubt, missed)
+
+    def catch_up(self, job: Job, sampling: Sampling, current: "StreamCursor") -> None:
+        # With no workers, the one dataset cannot be taken back to how it was made.
+        marked = current._dataset_changes or any(each.earlier for each in current._streams)
+        unchecked = not any(each.position.batches for each in self._streams)
+        if job.policy.anonymous and marked and unchecked and not job.stream_state_loader:
+            raise reports.cannot_go_back("dataset")
+        sampling.set_epoch(self._sampler_epoch)
+
+    def save(self, job: Job, sampling: Sampling) -> dict[str, Any]:
+        return super().save(job, sampling) | {
+            "streams": list(map(_save_stream, self._streams)),
             "next_stream": self.first_worker,
-            # As text, because many JSON readers round integers above 2**53.
             "base_seed": None if self._base_seed is None else str(self._base_seed),
+            "dataset_epoch": self._dataset_epoch,
+            "dataset_changes": self._dataset_changes,
         }
 
     def load(self, state: Any) -> None:
-        self._positions = list(map(_load_position, state["streams"]))
-        self.first_worker = int(state["next_stream"])
+        super().load(state)
+        self._streams = list(map(_load_stream, state["streams"]))
+        self.first_worker = state["next_stream"]
         self._base_seed = None if state["base_seed"] is None else int(state["base_seed"])
+        self._dataset_epoch, self._dataset_changes = (
+            state["dataset_epoch"],
+            state["dataset_changes"],
+        )
 
 
-def _save_position(stream: StreamPosition) -> dict[str, Any]:
-    pickles = {"dataset": stream.state, "earlier_dataset": stream.earlier_state}
+def _save_stream(stream: _Stream) -> dict[str, Any]:
+    at = stream.position
     return {
-        "batches": stream.batches,
-        "samples": stream.samples,
-        "ended": stream.ended,
-        "first_batch": list(stream.first_batch),
-        **{name: pickle.loads(data) for name, data in pickles.items() if data is not None},
+        "batches": at.batches,
+        "samples": at.samples,
+        "digest": None if at.digest is None else str(at.digest),
+        "ended": at.ended,
+        "anchor": _save_anchor(at.anchor),
+        "first_checksums": list(at.first_checksums),
+        "earlier": [] if at.anchor else list(map(list, stream.earlier)),
+        "earlier_anchor": None if at.anchor else _save_anchor(stream.earlier_anchor),
     }
 
 
-def _load_position(state: Mapping[str, Any]) -> StreamPosition:
-    def pickled(name: str) -> bytes | None:
-        return pickle.dumps(state[name]) if name in state else None
+def _load_stream(state: Any) -> _Stream:
+    digest = None if state["digest"] is None else int(state["digest"])
+    known = state["ended"], _load_anchor(state["anchor"]), False, tuple(state["first_checksums"])
+    position = Position(state["batches"], state["samples"], digest, *known)
+    earlier = tuple(Pass(*each) for each in state["earlier"])
+    return _Stream(position, earlier, _load_anchor(state["earlier_anchor"]), missed_earlier=True)
 
-    return StreamPosition(
-        int(state["batches"]),
-        int(state["samples"]),
-        bool(state["ended"]),
-        pickled("dataset"),
-        pickled("earlier_dataset"),
-        tuple(state["first_batch"]),
+
+def _save_anchor(anchor: Anchor | None) -> dict[str, Any] | None:
+    if anchor is None:
+        return None
+    return anchor._asdict() | {"digest": str(anchor.digest), "state": pickle.loads(anchor.state)}
+
+
+def _load_anchor(state: Any) -> Anchor | None:
+    if state is None:
+        return None
+    return Anchor(
+        **{**state, "digest": int(state["digest"]), "state": pickle.dumps(state["state"])}
     )

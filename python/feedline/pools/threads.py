@@ -12,15 +12,22 @@ import weakref
 from time import monotonic
 
 from feedline import _core
-from feedline.base import LoaderError, Location, Phase, affinity, fork_gate, reports, stacks
+from feedline.base import LoaderError, Location, Phase, affinity, gate, lifetime, reports, stacks
 from feedline.model import Identity, Job
 from feedline.model.messages import Alive, Deferred, Drained, Failed, Loaded, Outcome, Task
 from feedline.model.seeding import Generators
-from feedline.pools.protocol import RETIREMENT_SECONDS, Ending, Event, Fault
+from feedline.pools.protocol import (
+    RETIREMENT_AT_EXIT_SECONDS,
+    RETIREMENT_SECONDS,
+    Ending,
+    Event,
+    Fault,
+)
 from feedline.worker.producer import Producer, exit_code
 
 _JOIN_SLICE_SECONDS = 0.02
 _SPARE_BLOCKS = 4
+_SAMPLE, _WRITE = int(Phase.SAMPLE), int(Phase.WRITE)  # the core takes plain integers faster
 
 # Threads that are finishing a sample of an epoch that is over, each with the end of its time.
 _retiring: weakref.WeakKeyDictionary["_Worker", float] = weakref.WeakKeyDictionary()
@@ -36,7 +43,7 @@ class _Worker(threading.Thread):
         self.status = _core.Status()
         self.tasks: queue.SimpleQueue[Task | Deferred | None] = queue.SimpleQueue()
         self.memory = _core.Memory(spare_blocks=_SPARE_BLOCKS)
-        self.activity = fork_gate.Activity(self.status)
+        self.activity = gate.Activity(self.status)
         self.entered = threading.Event()
         self._cpus = affinity.unpinned_cpus()
         self._job, self._identity, self._events = job, identity, events
@@ -52,6 +59,7 @@ class _Worker(threading.Thread):
 
     def serve(self) -> None:
         job, activity = self._job, self.activity
+        activity.thread = self.ident
         try:
             job.framework.enter_thread(
                 None if job.policy.anonymous else self._identity, job.dataset
@@ -62,7 +70,7 @@ class _Worker(threading.Thread):
         self._wait_for_forerunners()
         with activity:
             producer = Producer(
-                job, self._identity, self.status, self.memory, self._tell, activity.pause
+                job, self._identity, self.status, self.memory, self._tell, activity.__enter__
             )
         while (task := self.tasks.get()) and not self.status.cancelled:
             with activity:
@@ -80,19 +88,30 @@ class _Worker(threading.Thread):
 
     def _load(self, producer: Producer, task: Task | Deferred) -> Outcome:
         if isinstance(task, Deferred):
-            self.status.phase = Phase.SAMPLE
+            self.status.phase = _SAMPLE
             drawn = task.drawn = task.draw()
             if isinstance(drawn, (Failed, Drained)):
                 return drawn
             task = drawn
         outcome = producer.produce(task)
         if type(outcome) is Loaded and outcome.batch is not None:
-            self.status.phase = Phase.WRITE
+            self.status.phase = _WRITE
             try:
                 _core.adopt(outcome.batch.arrays, self.memory)
             except MemoryError as error:
                 return producer.failure(error)
         return outcome
+
+
+def _retire(worker: _Worker, deadline: float) -> None:
+    _retiring[worker], reference = deadline, weakref.ref(worker)
+
+    def finish_before_exit() -> None:
+        if lifetime.exiting and (running := reference()):
+            running.join(max(min(deadline - monotonic(), RETIREMENT_AT_EXIT_SECONDS), 0))
+
+    if not lifetime.exiting:
+        lifetime.on_release(worker, finish_before_exit)
 
 
 def _explain_death(error: BaseException, at: Location) -> LoaderError:
@@ -144,8 +163,11 @@ class ThreadPool:
     def poll(self, awaited: int | None, seconds: float) -> list[tuple[int, Event]]:
         events, waiting = [], self._events
         if seconds and waiting.empty():
-            if self._pads and awaited is not None:
-                self._workers[awaited].memory.zero_a_spare()
+            worker = self._workers[awaited or 0]
+            if worker.activity.held:
+                worker.activity.let_in()
+            if self._pads:
+                worker.memory.zero_a_spare()
             try:
                 events.append(waiting.get(timeout=seconds))
             except queue.Empty:
@@ -181,7 +203,7 @@ class ThreadPool:
                     if ending is Ending.URGENT:
                         worker.activity.overdue = True
                     else:
-                        _retiring[worker] = started + RETIREMENT_SECONDS
+                        _retire(worker, started + RETIREMENT_SECONDS)
                     break
                 worker.join(_JOIN_SLICE_SECONDS)
         ThreadPool.poll(self, None, 0)  # drops the batches that nobody will take
@@ -194,7 +216,7 @@ class LockstepPool(ThreadPool):
     """
 
     def __init__(self, job: Job, base_seed: int) -> None:
-        self._generators = Generators(job.framework, {} if job.iterable else job.user_code)
+        self._generators = Generators(job.framework, {} if job.iterable else job.named_generators)
         self._loan = contextlib.ExitStack()
         self._unanswered = 0
         super().__init__(job, base_seed)

@@ -19,21 +19,25 @@ class Collator:
         stacks = job.batched and job.collate_fn is None
         self.fetcher = _core.Fetcher(status, memory, self.rules, stacks)
         self._gathered: Any = None
+        # Of the last batch: its samples, their time in the dataset, and the slow ones among them.
+        self.count, self.fetch_seconds, self.slow = 0, 0.0, list[tuple[float, int]]()
         self._slowest = [0.0] * SLOWEST_KEPT
 
     def fetch(
         self, dataset: Any, indices: list[Any], on_error: Callable[[int, Exception], None] | None
-    ) -> int:
-        """Gathers `dataset[index]` for each index. Returns how many samples that gave."""
+    ) -> None:
+        """Gathers `dataset[index]` for each index."""
         self.rules.samples = indices
-        self._gathered = self.fetcher.fetch(dataset, indices, on_error) if indices else []
-        return self.fetcher.count if indices else 0
+        gathered: Any = (
+            self.fetcher.fetch(dataset, indices, on_error) if indices else ([], 0, 0.0, [])
+        )
+        self._gathered, self.count, self.fetch_seconds, self.slow = gathered
 
-    def take(self, stream: Iterator[Any], start: int, size: int, least: int) -> int:
+    def take(self, stream: Iterator[Any], start: int, size: int, least: int) -> None:
         """Gathers up to `size` samples of a stream that has given `start` so far."""
         self.rules.samples = range(start, start + size)
-        self._gathered = self.fetcher.take(stream, start, size, least)
-        return self.fetcher.count
+        gathered = self.fetcher.take(stream, start, size, least)
+        self._gathered, self.count, self.fetch_seconds, self.slow = gathered
 
     def finish(self) -> FlatBatch:
         # An array that anything else still refers to would have to be copied, so we let go of it.
@@ -51,7 +55,7 @@ class Collator:
 
     def slow_samples(self) -> list[tuple[float, int]]:
         """Those of the last batch that are among the slowest so far."""
-        slow = heapq.nlargest(SLOWEST_KEPT, self.fetcher.slow)
+        slow = heapq.nlargest(SLOWEST_KEPT, self.slow)
         for seconds, _ in slow:
             heapq.heappushpop(self._slowest, seconds)
         self.fetcher.slow_seconds = self._slowest[0]

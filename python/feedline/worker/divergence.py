@@ -1,60 +1,46 @@
 """Gives each worker and epoch its own draws from the generators that all workers copy.
 
 A generator is reseeded after the sample that first draws from it, not before, so that an order
-which the dataset builds lazily comes out the same in every worker.
+which the dataset builds lazily comes out the same in every worker. If that sample has also changed
+the dataset, it may have built only part of an order. Then we wait until a sample draws without
+changing anything, or two in a row draw.
 """
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
-from feedline.model import Identity, Job, generators
+from feedline.model import Identity, Job, generators, paths
 from feedline.model.seeding import derive
 
-# Looking at a generator takes microseconds. So after the first samples we look less often, and of
-# very many generators we reseed all after the first sample.
+# Looking at a generator takes up to 0.1 ms. So we look less often after the first samples, and
+# less often again for each so many generators.
 _CLOSELY_WATCHED_SAMPLES = 256
 _SAMPLES_BETWEEN_LOOKS = 32
-_MOST_WATCHED = 64
+_GENERATORS_PER_LOOK = 64
 
 
 class Divergence:
     """Reseeds each copied generator once. Two that were in step stay in step."""
 
-    def __init__(self, job: Job, identity: Identity) -> None:
+    def __init__(self, job: Job, identity: Identity, held: list[Any]) -> None:
         self._key = identity.base_seed, identity.id, identity.generation
-        found = generators.held_by([*job.user_code.values(), *generators.of_libraries()])
-        self._generators = list(map(generators.handle, found))
-        self._unused: dict[generators.Generator, bytes] = {}
+        self._dataset = job.dataset
+        self._watched = {each: each.fingerprint() for each in map(generators.handle, held)}
+        self._drawn_before: set[generators.Generator] = set()  # at the last look
+        self._trace = paths.trace(job.dataset) if held else None
         self._opencv_seeded = False
         self._samples = self._next_look = 0
-        self._note_states()
-
-    def _note_states(self) -> None:
-        self._unused = {each: each.fingerprint() for each in self._generators}
 
     @contextlib.contextmanager
     def around_init(self) -> Iterator[None]:
         """Leaves alone the generators that worker_init_fn seeds."""
-        for each in self._generators:
-            each.mark()
-        self._note_states()
         # There is no telling afterwards whether it has seeded this one, so it gets the last word.
         self._seed_opencv()
-        yield
-        self._unused = {
-            each: was for each, was in self._unused.items() if each.fingerprint() == was
-        }
-
-    def after_sample(self) -> None:
-        self._samples += 1
-        self._look()
-
-    def after_batch(self, samples: int) -> None:
-        if not self.watches_samples:
-            self._samples += samples
-            if self._samples < self._next_look:
-                return
-        self._look()
+        with generators.watching(list(self._watched)) as touched:
+            yield
+        self._watched = {each: each.fingerprint() for each in self._watched if each not in touched}
+        self._trace = paths.trace(self._dataset) if self._watched else None
 
     @property
     def watches_samples(self) -> bool:
@@ -62,16 +48,32 @@ class Divergence:
 
     @property
     def done(self) -> bool:
-        return self._samples > 0 and not self._unused
+        return self._samples > 0 and not self._watched
+
+    def after_sample(self) -> None:
+        self._samples += 1
+        if self._samples >= self._next_look:
+            self._look()
+
+    def after_batch(self, samples: int) -> None:
+        watching = self.watches_samples
+        self._samples += 0 if watching else samples
+        if self._samples >= self._next_look - watching:
+            self._look()  # collate_fn may have drawn
 
     def _look(self) -> None:
-        self._next_look = self._samples + _SAMPLES_BETWEEN_LOOKS
         self._seed_opencv()
-        everything = len(self._unused) > _MOST_WATCHED
-        for each, was in list(self._unused.items()):
-            if (state := each.fingerprint()) != was or everything:
-                each.seed(derive(*self._key, state))
-                del self._unused[each]
+        states = {each: each.fingerprint() for each in self._watched}
+        drawn = {each for each, state in states.items() if state != self._watched[each]}
+        if drawn:
+            before, self._trace = self._trace, paths.trace(self._dataset)
+            for each in drawn if before == self._trace else drawn & self._drawn_before:
+                each.seed(derive(*self._key, states.pop(each)))
+        if drawn or self._samples >= self._next_look:
+            self._drawn_before = drawn
+        self._watched = states
+        spacing = 1 if self._samples < _CLOSELY_WATCHED_SAMPLES else _SAMPLES_BETWEEN_LOOKS
+        self._next_look = self._samples + spacing * (1 + len(states) // _GENERATORS_PER_LOOK)
 
     def _seed_opencv(self) -> None:
         if not self._opencv_seeded:

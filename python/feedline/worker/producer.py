@@ -12,6 +12,8 @@ from feedline.worker.map_source import MapSource
 from feedline.worker.source import Source, Tell
 from feedline.worker.stream_source import StreamSource
 
+_IDLE = int(Phase.IDLE)  # the core takes a plain integer several times faster
+
 
 def exit_code(request: SystemExit) -> int:
     return request.code % 256 if isinstance(request.code, int) else int(request.code is not None)
@@ -47,7 +49,7 @@ class Producer:
 
     def rest(self) -> None:
         """The worker has handed its outcome over, and is idle."""
-        self._status.phase = Phase.IDLE
+        self._status.phase = _IDLE
         self._idle_since = monotonic()
 
     def failure(self, error: BaseException) -> Failed:
@@ -56,7 +58,7 @@ class Producer:
     def produce(self, task: Task) -> Outcome:
         if self._start_failure:
             return self._start_failure
-        started, source, fetcher = monotonic(), self._source, self._collator.fetcher
+        started, source, collator = monotonic(), self._source, self._collator
         try:
             batch = source.load(task)
         except SystemExit:
@@ -65,7 +67,7 @@ class Producer:
             return self.failure(error)
         if isinstance(batch, Drained):
             return batch
-        fetch_seconds = fetcher.fetch_seconds
+        fetch_seconds = collator.fetch_seconds
         return Loaded(
             batch,
             source.skipped,
@@ -73,8 +75,8 @@ class Producer:
             fetch_seconds,
             started - self._idle_since,
             started,
-            fetcher.count,
+            collator.count,
             sum([array.nbytes for array in batch.arrays]) if batch else 0,
-            self._collator.slow_samples() if fetcher.slow else [],
+            collator.slow_samples() if collator.slow else [],
             source.position,
         )

@@ -7,7 +7,7 @@ from typing import Any
 from feedline import _core
 from feedline.base import Phase
 from feedline.model import FlatBatch, Identity, Job
-from feedline.model.messages import Alive, Drained, Notice, StreamPosition
+from feedline.model.messages import Alive, Drained, Notice, Position
 from feedline.worker.collator import Collator
 
 Tell = Callable[[Alive | Notice], None]
@@ -21,9 +21,10 @@ class Source(abc.ABC):
     ) -> None:
         self._job, self._identity, self._status = job, identity, status
         self._collator, self._tell = collator, tell
+        self._has_init = job.worker_init_fn is not None and not job.policy.anonymous
         # After each load: the samples that it left out, and where it has left the stream.
         self.skipped: list[tuple[int, BaseException]] = []
-        self.position: StreamPosition | None = None
+        self.position: Position | None = None
 
     @abc.abstractmethod
     def start(self) -> None:
@@ -35,5 +36,5 @@ class Source(abc.ABC):
 
     def _run_init(self) -> None:
         self._status.phase = Phase.INIT
-        if self._job.worker_init_fn is not None and not self._job.policy.anonymous:
+        if self._job.worker_init_fn is not None and self._has_init:
             self._job.worker_init_fn(self._identity.id)

@@ -1,87 +1,142 @@
 """Loads batches of an iterable dataset."""
 
+import contextlib
 import pickle
-from collections import deque
 from collections.abc import Iterator
-from operator import eq
 from typing import Any
 
 from feedline.base import Phase, reports
-from feedline.model import FlatBatch
-from feedline.model.messages import Alive, Drained, Notice, StreamPosition, Take
-from feedline.model.seeding import Generators
+from feedline.base.progress import Progress
+from feedline.model import FlatBatch, digests, generators, paths
+from feedline.model.messages import Alive, Anchor, Drained, Notice, Opening, Pass, Position, Take
 from feedline.worker.source import Source
+from feedline.worker.stream_seeds import StreamSeeds
 
 
 class StreamSource(Source):
-    """Reads one worker's stream, once an epoch, from the position that its first task gives."""
+    """Reads one worker's stream, once an epoch, from the position that its first task gives.
 
-    position: StreamPosition
+    It gets there from the dataset's own state if it can, and by loading batches again from there.
+    """
+
+    position: Position
     _stream: Iterator[Any]
-    _generators: Generators | None = None
+    _sketch: object = None  # of the dataset, as this pass began
 
     def start(self) -> None:
-        self._run_init()
-        self._has_state = self._job.stream_has_state
-        if self._job.options.seed is not None:
-            # The dataset's own generators are left alone: splitting may rely on equal draws.
-            self._generators = Generators(self._job.framework, {})
+        job = self._job
+        self._seeds = StreamSeeds(job, self._identity)
+        self._seeded = job.options.seed is not None
+        watches = self._has_init and self._seeded
+        with self._seeds.around_init() if watches else contextlib.nullcontext():
+            self._run_init()
+        self._load_state = job.stream_state_loader
+        # A dataset that serves the next epoch too, and has no state, is watched for changes.
+        self._watched = job.policy.keeps_dataset and not self._load_state
+        held = generators.held_by([job.dataset]) if self._watched else []
+        self._held = list(map(generators.handle, held))
 
     def load(self, task: Take) -> FlatBatch | Drained:
-        if task.open_at is not None:
-            self._open(task, task.open_at)
-        return self._next_batch(task) or Drained()
+        if self._job.policy.pool == "lockstep":
+            with self._seeds.swapped_in():
+                return self._load(task)
+        return self._load(task)
 
-    def _seed(self, *key: object) -> None:
-        if self._generators:
-            self._generators.seed(self._job.options.seed, self._job.shard or 0, *key)
+    def _load(self, task: Take) -> FlatBatch | Drained:
+        if task.opening is not None:
+            self._open(task.opening, task.size)
+        return self._next_batch(task.size) or Drained(self._has_changed())
 
-    def _open(self, task: Take, position: StreamPosition) -> None:
-        dataset = self._job.dataset
+    def _open(self, opening: Opening, size: int) -> None:
+        goal = opening.position
+        current = opening.current._replace(batches=None if goal.ended else goal.batches)
+        passes = [current] if goal.anchor else [*opening.earlier, current]
+        anchor = goal.anchor or opening.earlier_anchor
+        for each in passes:
+            self._begin(each, anchor, opening)
+            left = None if each.batches is None else each.batches - self.position.batches
+            what = f"epoch {each.epoch} of worker {self._identity.id}'s stream"
+            progress, anchor = Progress(what, left, lambda text: self._tell(Notice(text))), None
+            # This collates too, because that may draw from the generators that the stream uses.
+            while self.position.batches != each.batches and (batch := self._next_batch(size)):
+                if each is current and self.position.batches == 1 and goal.first_checksums:
+                    self._compare_first_batch(batch, goal.first_checksums)
+                self._tell(Alive())
+                progress.advance()
         self._status.phase = Phase.OPEN
-        if (near_end := position.state if position.ended else position.earlier_state) is not None:
-            # Finishing that stream once more leaves the dataset as it was left then.
-            dataset.set_state_dict(pickle.loads(near_end))
-            deque(iter(dataset), maxlen=0)
-        self._seed(task.epoch, "open", self._identity.id)
-        if position.ended:
-            self._stream, self.position = iter(()), position
-        elif position.state is not None:
-            dataset.set_state_dict(pickle.loads(position.state))
-            self._stream, self.position = iter(dataset), position
-        else:
-            self._stream, self.position = iter(dataset), StreamPosition()
-            self._replay(task, position)
-
-    def _replay(self, task: Take, goal: StreamPosition) -> None:
-        """Collates too, because that may draw from the generators that the stream draws from."""
-        while self.position.batches < goal.batches and self._next_batch(task):
-            self._tell(Alive())
-        self._status.phase = Phase.OPEN
-        then, now = goal.first_batch, self.position.first_batch
-        if self.position.samples != goal.samples or (then and not any(map(eq, then, now))):
+        at = self.position
+        differs = goal.digest is not None and at.digest != goal.digest
+        # Nothing is left of a stream that has ended, so its own state is all that matters.
+        if (differs or at.samples != goal.samples) and not (goal.ended and goal.anchor):
             raise reports.stream_not_repeatable()
-        if then != now:
+
+    def _compare_first_batch(self, batch: FlatBatch, stored: tuple[int, ...]) -> None:
+        """All that a state of format 1 knows of what was delivered."""
+        agree = [then == now for then, now in zip(stored, batch.checksums(), strict=False)]
+        if not any(agree):
+            raise reports.stream_not_repeatable()
+        if not all(agree):
             self._tell(Notice(reports.stream_differs()))
 
-    def _next_batch(self, task: Take) -> FlatBatch | None:
-        job, at, size = self._job, self.position, task.size
-        self._seed(task.epoch, "stream", self._identity.id, at.batches)
-        least = size if job.drop_last else 1
-        count, state = self._collator.take(self._stream, at.samples, size, least), at.state
+    def _begin(self, current: Pass, anchor: Anchor | None, opening: Opening) -> None:
+        dataset, self._pass = self._job.dataset, current
+        self._status.phase = Phase.OPEN
+        # After a break, what the last pass did in batches that nobody took is known only now.
+        changed = self._sketch is not None and self._has_changed()
+        if current.dataset_epoch is not None:
+            dataset.set_epoch(current.dataset_epoch)
+        if self._seeded or self._watched:
+            self._seeds.begin(current, opening.salts, anchor.generators if anchor else {})
+        self.position, self._state = Position(changed=changed), None
+        if anchor:
+            if self._load_state is None:
+                raise reports.state_has_no_taker("dataset")
+            getattr(dataset, self._load_state)(pickle.loads(anchor.state))
+            self.position = Position(anchor.batches, anchor.samples, anchor.digest, anchor=anchor)
+        self._sketch = self._sketch_dataset() if self._watched else None
+        self._stream = iter(dataset)
+        self._trusts_state = self._load_state is not None
+        if self._trusts_state:
+            with contextlib.suppress(Exception):  # it may have none before its first sample
+                self._state = pickle.dumps(dataset.state_dict())
+
+    def _next_batch(self, size: int) -> FlatBatch | None:
+        collator, (batches, samples, digest, _, anchor, changed, _) = self._collator, self.position
+        if self._seeded:
+            self._seeds.before_batch(self._pass, batches)
+        least = size if self._job.drop_last else 1
+        collator.take(self._stream, samples, size, least)
+        count = collator.count
         if count < size:
             self._stream = iter(())  # some iterators would start again
         if count < least:
             return None
-        if self._has_state and count == size:
-            self._status.phase = Phase.OPEN
-            state = pickle.dumps(job.dataset.state_dict())
-            self._status.phase = Phase.COLLATE
-        batch = self._collator.finish()
-        first_batch = at.first_batch if at.batches else batch.checksums()
-        compared = not at.batches and job.policy.workers > 1 and (batch.arrays or batch.atoms)
-        digest = batch.digest() if compared else None
-        self.position = StreamPosition(
-            at.batches + 1, at.samples + count, count < size, state, None, first_batch, digest
-        )
+        state = self._read_state() if self._trusts_state and count == size else None
+        batch = collator.finish()
+        digest, samples = digests.with_batch(digest or 0, batch, batches), samples + count
+        if state is not None:
+            drawn = self._seeds.drawn() if self._seeded and not self._pass.first_format else {}
+            anchor = Anchor(batches + 1, samples, digest, state, drawn)
+        elif not self._trusts_state:
+            anchor = None
+        if not batches & (batches + 1):  # after the 1st, 2nd, 4th... batch, which costs little
+            changed = changed or self._has_changed()
+        self.position = Position(batches + 1, samples, digest, count < size, anchor, changed)
         return batch
+
+    def _read_state(self) -> bytes | None:
+        """A state that a whole batch has not changed does not say where the stream is."""
+        self._status.phase = Phase.OPEN
+        before, self._state = self._state, pickle.dumps(self._job.dataset.state_dict())
+        self._status.phase = Phase.COLLATE
+        self._trusts_state = self._state != before
+        return self._state if self._trusts_state else None
+
+    def _sketch_dataset(self) -> object:
+        return paths.trace(self._job.dataset), [each.fingerprint() for each in self._held]
+
+    def _has_changed(self) -> bool:
+        """Whether this pass has left something that the next one may depend on."""
+        return self._watched and (
+            self._sketch != self._sketch_dataset() or self._seeds.carried_over()
+        )

@@ -1,8 +1,11 @@
 import functools
 import random
+import sys
 import threading
 import time
+import types
 
+import cv2
 import numpy as np
 import paddle
 import pytest
@@ -16,6 +19,7 @@ from paddle_ext.io import (
 )
 from support.data import Samples, Stream, augmented, epochs, plain, seed_everything, values
 from support.leftovers import wait_until
+from support.scripts import run
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 MODULE_RNG = np.random.default_rng()
@@ -195,3 +199,111 @@ def test_set_epoch_after_iter_comes_too_late_on_any_workers():
         return values(iterator)
 
     assert load(0) == load(2)
+
+
+def test_a_rebuilt_loader_follows_its_samplers_epoch_and_one_that_is_never_set_moves_on():
+    def make(shuffle=True):
+        sampler = DistributedBatchSampler(range(8), 4, shuffle=shuffle)
+        return DataLoader(Samples(augmented), batch_sampler=sampler, seed=0)
+
+    kept = make()
+    whole = epochs(kept, 3)
+    for loader in (make(), kept, kept):
+        loader.batch_sampler.set_epoch(2)
+        assert epochs(loader) == whole[2:]
+    kept.set_epoch(1)
+    assert epochs(kept, 2) == whole[1:]
+    first, second = epochs(make(shuffle=False), 2)
+    assert first != second
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+@pytest.mark.parametrize("source", ["seeded", "unseeded", "worker_init_fn"])
+def test_an_order_that_the_dataset_builds_lazily_is_one_order(source, workers):
+    rng = {"seeded": np.random.default_rng(0), "unseeded": random.Random()}.get(source, np.random)
+    order = []
+
+    def sample(index):
+        if not order:
+            order.extend(range(30))
+            rng.shuffle(order)
+        return order[index], rng.random()
+
+    options = {"num_workers": workers, "worker_init_fn": lambda _: np.random.seed(7)}
+    batches = list(DataLoader(Samples(sample, 30), batch_size=2, seed=0, **options))
+    assert sorted(values(batches)) == list(range(30))
+    assert len({draw for _, draws in batches for draw in draws.tolist()}) == 30
+
+
+def test_equal_generators_stay_equal_and_different_ones_different():
+    image, mask, other = random.Random(1), random.Random(1), random.Random(2)
+    dataset = Samples(lambda _: [image.random(), mask.random(), other.random()])
+    for one, two, three in DataLoader(dataset, batch_size=None, num_workers=2, seed=0):
+        assert one == two != three
+
+
+def test_opencv_and_an_imported_modules_generator(monkeypatch):
+    module = types.ModuleType("jitter")
+    monkeypatch.setitem(sys.modules, "jitter", module)
+    exec("import random\nrng = random.Random(0)\ndef draw(): return rng.random()", vars(module))
+    for draw in (module.draw, lambda: cv2.randu(np.zeros((1, 1)), 0, 1)):
+        dataset = Samples(lambda _, draw=draw: draw())
+        none, three = (values(DataLoader(dataset, num_workers=n, seed=0)) for n in (0, 3))
+        assert none == three and len(set(none)) == 8
+
+
+def test_a_seed_that_worker_init_fn_gives_a_stream_stays():
+    def load(**options):
+        stream = Stream(lambda _: np.random.rand())
+        return values(DataLoader(stream, num_workers=2, worker_init_fn=np.random.seed, **options))
+
+    assert load(seed=0) == load()
+
+
+def test_another_loaders_thread_does_not_draw_from_our_generators():
+    dataset = Samples(lambda _: time.sleep(0.001) or np.random.rand(), 32)
+    alone = values(DataLoader(dataset, batch_size=4, seed=0))
+    pairs = zip(
+        DataLoader(dataset, batch_size=4, seed=0), DataLoader(dataset, batch_size=4), strict=True
+    )
+    assert values(seeded for seeded, _ in pairs) == alone
+
+
+def test_a_seeded_loader_over_another_loaders_iterator():
+    inner = iter(DataLoader(range(40)))
+    outer = DataLoader(Samples(lambda _: next(inner).item(), 40), seed=0, timeout=4)
+    assert values(outer) == list(range(40))
+
+
+def test_a_timeout_leaves_the_loops_generator():
+    release = threading.Event()
+    with pytest.raises(WorkerTimeout):
+        list(DataLoader(Samples(lambda _: release.wait()), seed=0, timeout=0.2))
+    np.random.seed(123)
+    release.set()
+    time.sleep(0.1)
+    assert np.random.rand() == np.random.RandomState(123).rand()
+
+
+def test_ranks_keep_their_global_generators_equal_or_different():
+    source = """
+        import random
+        rank = paddle.distributed.get_rank()
+        class Draws:
+            def __init__(self, draw): self.draw = draw
+            def __iter__(self): return ([self.draw(10**6)] for _ in range(4))
+        class Stream(IterableDataset):
+            def __iter__(self): return iter([np.random.randint(10**6)])
+        class Shuffles(IterableDataset):
+            def __iter__(self): return iter([get_worker_info().seed])
+        for seed in (0, rank + 1):
+            np.random.seed(seed), random.seed(seed)
+            for draw in (np.random.randint, random.randrange):
+                print(sum(DataLoader(range(10**6), batch_sampler=Draws(draw), seed=0)).item())
+            print(sum(DataLoader(Stream(), seed=0)).item())
+            print(sum(DataLoader(Shuffles(), num_workers=1, seed=0)).item())
+    """
+    first, second = (
+        run(source, PADDLE_TRAINERS_NUM="2", PADDLE_TRAINER_ID=rank).stdout.split() for rank in "01"
+    )
+    assert [a == b for a, b in zip(first, second, strict=True)] == [True] * 4 + [False] * 4

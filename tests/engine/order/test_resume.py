@@ -1,3 +1,5 @@
+import copy
+import functools
 import itertools
 import json
 import random
@@ -8,8 +10,24 @@ import paddle
 import pytest
 from paddle.io import IterableDataset, get_worker_info
 
-from paddle_ext.io import DataLoader, DistributedBatchSampler
-from support.data import Samples, Stream, augmented, epochs, identity, plain, values
+from paddle_ext.io import (
+    BatchSampler,
+    DataLoader,
+    DistributedBatchSampler,
+    LazyBatchSampler,
+    SubsetRandomSampler,
+)
+from support.data import (
+    MODES,
+    Samples,
+    Stream,
+    augmented,
+    epochs,
+    identity,
+    plain,
+    seed_everything,
+    values,
+)
 from support.scripts import TESTS
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
@@ -169,17 +187,32 @@ def test_a_streams_state_carries_over_the_end_of_an_epoch(workers, batch_size):
         assert epochs(resumed, len(rest)) == rest
 
 
-def test_a_replay_that_gives_other_samples_is_never_silent(caplog):
-    def resume(sample):
-        first, second = (DataLoader(Stream(sample)) for _ in range(2))
-        next(iter(first))
-        second.set_state_dict(first.state_dict())
-        return values(second)
-
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda index: (np.ones(3), np.random.rand() if index == 2 else 0.0),
+        lambda index: np.r_[np.zeros(100_000), np.random.rand()],
+        lambda index: (index, str(np.random.rand())),
+        lambda index: np.array([{"noise": np.random.rand()}]),
+    ],
+    ids=["a later batch", "the end of an array", "text", "an object"],
+)
+def test_a_replay_that_differs_anywhere_is_refused(sample):
+    first, second = (DataLoader(Stream(sample)) for _ in range(2))
+    list(itertools.islice(first, 4))
+    second.set_state_dict(first.state_dict())
     with pytest.raises(ValueError, match="other samples when it was replayed"):
-        resume(lambda _: np.random.rand())
-    assert resume(augmented) == list(range(1, 8))
-    assert "Some fields had other values" in caplog.text
+        next(iter(second))
+
+
+@pytest.mark.parametrize("kind", ["stream", "sampler"])
+def test_a_long_replay_shows_its_progress(kind, monkeypatch, caplog):
+    monkeypatch.setattr("feedline.base.progress.FIRST_LINE_SECONDS", 0)
+    data = {"dataset": Stream(identity)} if kind == "stream" else {"dataset": range(8)}
+    first, second = (DataLoader(**data, num_workers=1) for _ in range(2))
+    list(itertools.islice(first, 4))
+    second.set_state_dict(first.state_dict())
+    assert values(second) == [4, 5, 6, 7] and "1 of 4 batches" in caplog.messages[0]
 
 
 def test_a_stream_with_its_own_state_is_not_replayed():
@@ -241,13 +274,164 @@ def test_other_refusals():
 
 
 def test_an_order_that_cannot_be_repeated_is_refused():
-    with pytest.raises(ValueError, match="seed="):
-        DataLoader(range(9), shuffle=True).state_dict()
-    first, second = (DataLoader(range(9), batch_sampler=[[start], [8]]) for start in (0, 1))
-    next(iter(first))
+    first, second = (DataLoader(range(9), batch_sampler=[[0], [n], [8]]) for n in (1, 2))
+    list(itertools.islice(first, 2))
     second.set_state_dict(first.state_dict())
     with pytest.raises(ValueError, match="cannot be repeated"):
         list(second)
+
+
+class Permutes:
+    def __init__(self, permutation):
+        self.permutation = permutation
+
+    def __iter__(self):
+        return iter(np.reshape(self.permutation(), (-1, 4)).tolist())
+
+
+UNSEEDED = {
+    "shuffle": lambda: {"batch_size": 4, "shuffle": True},
+    "paddle's": lambda: {
+        "batch_sampler": BatchSampler(sampler=SubsetRandomSampler(range(40)), batch_size=4)
+    },
+    "python's": lambda: {"batch_sampler": Permutes(lambda: random.sample(range(40), 40))},
+    "held": lambda: {
+        "batch_sampler": Permutes(functools.partial(np.random.default_rng().permutation, 40))
+    },
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("sampling", UNSEEDED)
+def test_a_random_order_resumes_without_a_seed(sampling, mode):
+    first, second, third = (
+        DataLoader(range(40), **UNSEEDED[sampling](), **MODES[mode]) for _ in range(3)
+    )
+    list(first)
+    iterator = iter(first)
+    next(iterator)
+    second.set_state_dict(through_json(first.state_dict()))
+    rest = values(iterator)
+    seed_everything(1)
+    seen = values(itertools.islice(second, 2))
+    third.set_state_dict(through_json(second.state_dict()))
+    assert seen + values(third) == rest and random.random() == random.Random(1).random()
+
+
+class Seeks:
+    """After its last batch, its state means that nothing is left."""
+
+    def __init__(self):
+        self.at, self.start, self.drawn = 0, 0, []
+
+    def state_dict(self):
+        return {"at": self.at}
+
+    def set_state_dict(self, state):
+        self.at = self.start = state["at"]
+
+    def __iter__(self):
+        self.at, self.start = self.start, 0
+        while self.at < 6:
+            self.at += 1
+            self.drawn.append(self.at - 1)
+            yield [self.at - 1]
+
+
+@pytest.mark.parametrize("options", [{}, {"seed": 0}, {"num_workers": 2}], ids=str)
+def test_a_samplers_own_state_takes_the_place_of_a_replay(options):
+    def make():
+        return DataLoader(range(6), batch_sampler=Seeks(), **options)
+
+    for state, rest in states_and_batches(make(), 2):
+        resumed = make()
+        resumed.set_state_dict(state)
+        assert epochs(resumed, len(rest)) == rest
+        assert len(resumed.batch_sampler.drawn) == sum(map(len, rest))
+
+
+def test_going_back_on_one_loader_is_exact_or_refused():
+    def go_back(sampler):
+        loader = DataLoader(range(40), batch_sampler=sampler, seed=0)
+        list(loader)
+        state, second = loader.state_dict(), values(loader)
+        list(loader)
+        loader.set_state_dict(state)
+        assert values(loader) == second
+
+    go_back(Permutes(lambda: np.random.permutation(40)))
+    go_back(Permutes(functools.partial(np.random.default_rng(0).permutation, 40)))
+    with pytest.raises(ValueError, match="cannot be taken back"):
+        go_back(ShufflesInPlace())
+
+
+def test_set_epoch_keeps_a_restored_position_only_in_its_own_epoch():
+    def make():
+        return DataLoader(range(12), shuffle=True, seed=0)
+
+    loader = make()
+    whole = [values(loader) for _ in range(3)]
+    loader.set_epoch(1)
+    next(iter(loader))
+    for epoch, expected in [(1, whole[1][1:]), (2, whole[2]), (0, whole[0])]:
+        resumed = make()
+        resumed.set_state_dict(loader.state_dict())
+        resumed.set_epoch(epoch)
+        assert values(resumed) == expected
+
+
+class TokenBudget(BatchSampler):
+    def __init__(self):
+        self._epoch = 0
+
+    epoch = property(lambda self: self._epoch)
+
+    def set_epoch(self, epoch):
+        self._epoch = epoch
+
+    def __len__(self):
+        return 3 + self._epoch
+
+    def __iter__(self):
+        return iter(np.array_split(np.arange(12), len(self)))
+
+
+def test_a_sampler_whose_length_depends_on_a_read_only_epoch():
+    first, second = (DataLoader(range(12), batch_sampler=TokenBudget()) for _ in range(2))
+    first.batch_sampler.set_epoch(1)
+    next(iter(first))
+    second.set_state_dict(first.state_dict())
+    assert values(second) == list(range(3, 12))
+
+
+def edits(value):
+    """The value with each of its parts in turn changed or left out."""
+    if not isinstance(value, dict | list):
+        yield "1" if isinstance(value, str) else 1 + (value or 0)
+        return
+    for key in value if isinstance(value, dict) else range(len(value)):
+        shorter = copy.copy(value)
+        del shorter[key]
+        yield shorter
+        for edit in edits(value[key]):
+            edited = copy.copy(value)
+            edited[key] = edit
+            yield edited
+
+
+@pytest.mark.parametrize("name", ["in place", "own state"])
+def test_an_edited_or_truncated_state_is_refused(name):
+    loader = stored_loaders()[name]
+    list(loader)
+    list(itertools.islice(loader, 2))
+    for state in edits(loader.state_dict()):
+        with pytest.raises(ValueError, match=r"edited or cut short|Expected what|version 3"):
+            loader.set_state_dict(state)
+
+
+class NoisyCursor(Cursor):
+    def __iter__(self):
+        return ([number, random.randrange(1000)] for number in super().__iter__())
 
 
 def stored_loaders():
@@ -259,6 +443,14 @@ def stored_loaders():
         "in place": DataLoader(Samples(sample, 7), batch_sampler=ShufflesInPlace(), seed=11),
         "replay": DataLoader(Stream(sample, 9), batch_size=2, num_workers=2, seed=11),
         "own state": DataLoader(Cursor(), batch_size=2, num_workers=2),
+        "no seed": DataLoader(
+            range(7), batch_sampler=Permutes(lambda: np.random.permutation(16) % 7)
+        ),
+        "stateful sampler": DataLoader(range(6), batch_sampler=Seeks()),
+        "lazy": DataLoader(
+            range(5000), batch_sampler=LazyBatchSampler(range(5000), 2, 800, 1, True)
+        ),
+        "seeded own state": DataLoader(NoisyCursor(), batch_size=2, num_workers=2, seed=11),
     }
 
 
@@ -271,7 +463,19 @@ def as_lists(loader):
 )
 def test_stored_states_continue_as_they_did_when_stored(file):
     """These files are never rewritten: each format version adds one."""
-    stored = json.loads(file.read_text())
-    for name, loader in stored_loaders().items():
-        loader.set_state_dict(stored[name]["state"])
-        assert [as_lists(loader), as_lists(loader)] == stored[name]["then"]
+    loaders = stored_loaders()
+    for name, stored in json.loads(file.read_text()).items():
+        loaders[name].set_state_dict(stored["state"])
+        # Format 1 reseeded a stream for each batch, which only the rest of its epoch keeps.
+        then = stored["then"][: 1 if (file.stem, name) == ("state-1", "replay") else None]
+        assert [as_lists(loaders[name]) for _ in then] == then
+
+
+def test_a_state_of_format_1_can_be_saved_again():
+    for name, stored in json.loads((TESTS / "fixtures" / "state-1.json").read_text()).items():
+        first, second = stored_loaders()[name], stored_loaders()[name]
+        first.set_state_dict(stored["state"])
+        seen = as_lists(itertools.islice(first, 1))
+        second.set_state_dict(through_json(first.state_dict()))
+        assert seen + as_lists(second) == stored["then"][0]
+        assert name == "replay" or as_lists(second) == stored["then"][1]

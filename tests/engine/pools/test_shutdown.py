@@ -62,9 +62,10 @@ def test_a_stuck_worker_is_killed_some_time_after_a_break(monkeypatch, no_leftov
     assert next(iter(loader)).item() == 0
 
 
-def test_a_sample_may_finish_though_the_script_ends_after_the_break():
+@pytest.mark.parametrize("mode", ["fork", "no workers"])
+def test_a_sample_may_finish_though_the_script_ends_after_the_break(mode):
     source = STUCK.format(
-        before="pass", stuck="time.sleep(0.5); print('whole')", options={"num_workers": 2}
+        before="pass", stuck="time.sleep(0.5); print('whole')", options=MODES[mode]
     )
     loop = """
     for _ in loader:
@@ -222,3 +223,36 @@ def test_what_workers_print_is_flushed():
         list(DataLoader(Samples(print, 4), num_workers=2))
     """)
     assert sorted(result.stdout.replace("\n", "")) == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_workers_outlive_sigterm_only_if_the_training_process_handles_it(method):
+    run(f"""
+        import multiprocessing, psutil
+        from support.data import Samples, values
+        def terminate_workers():
+            for child in psutil.Process().children(recursive=True):
+                child.terminate()
+        def sample(index):
+            if index == 20:  # a Pool ends its own processes by SIGTERM
+                with multiprocessing.get_context("fork").Pool(1) as pool:
+                    pool.apply_async(time.sleep, [99])
+            return index
+        loader = DataLoader(Samples(sample, 30), num_workers=2, start_method={method!r}, timeout=30)
+        iterator = iter(loader)
+        seen = values([next(iterator), next(iterator)])
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        terminate_workers()
+        time.sleep(0.2)
+        assert seen + values(iterator) == values(loader) == list(range(30))
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        iterator = iter(loader)
+        next(iterator), next(iterator)
+        terminate_workers()
+        time.sleep(0.2)
+        try:
+            list(iterator)
+        except WorkerCrashed as error:
+            sys.exit("SIGTERM" not in str(error))
+        sys.exit("no error")
+    """)

@@ -61,6 +61,8 @@ def test_wherever_it_is_held(monkeypatch):
     inner.append(random.Random(0))
     table = np.array([None, random.Random(0)], object)
 
+    holder = [module]
+
     def from_the_chain():
         link = chain
         while isinstance(link, list):
@@ -75,6 +77,7 @@ def test_wherever_it_is_held(monkeypatch):
     for draw in (
         module.draw,
         by_import,
+        lambda: getattr(holder[0], "".join("draw"))(),
         from_the_chain,
         lambda: records[-1]["rng"].random(),
         lambda: table[1].random(),
@@ -97,6 +100,11 @@ def test_torch():
             draw = lambda _: torch.rand(1, generator=generator, dtype=torch.float64).item()
             loader = DataLoader(Samples(draw, 32), num_workers=2)
             assert len(set(values(loader) + values(loader))) == 61
+            none, two = (values(DataLoader(Samples(draw), num_workers=n, seed=0)) for n in (0, 2))
+            assert none == two and len(set(none)) == 8
+        torch.manual_seed(42)
+        loader = DataLoader(Samples(lambda _: torch.rand(1).item()), num_workers=1, worker_init_fn=lambda _: torch.manual_seed(42))
+        assert values(loader) == [torch.rand(1).item() for _ in range(8)]
     """)
 
 
@@ -137,6 +145,23 @@ class LazilyShuffled(paddle.io.Dataset):
 def test_orders_that_are_built_lazily_agree_between_workers():
     dataset = ConcatDataset([LazilyShuffled(32 * part) for part in range(30)])
     assert sorted(values(DataLoader(dataset, batch_size=4, num_workers=3))) == list(range(960))
+
+
+def test_an_order_that_is_built_shard_by_shard_beside_many_generators():
+    class Sharded(paddle.io.Dataset):
+        def __init__(self):
+            self.rng, self.orders = np.random.RandomState(0), {}
+            self.others = [random.Random(number) for number in range(70)]
+
+        def __len__(self):
+            return 48
+
+        def __getitem__(self, index):
+            if index // 16 not in self.orders:
+                self.orders[index // 16] = self.rng.permutation(16)
+            return index // 16 * 16 + self.orders[index // 16][index % 16]
+
+    assert sorted(values(DataLoader(Sharded(), batch_size=2, num_workers=2))) == list(range(48))
 
 
 def test_two_that_are_in_step_stay_in_step():

@@ -19,12 +19,42 @@ def unshuffled() -> str:
     )
 
 
-def forked_beside_a_sample(seconds: float) -> str:
+def read_by_one_worker(because: str) -> str:
     return (
-        f"A DataLoader thread has been busy with one sample for over {seconds:g} s, so workers are"
-        " being forked beside it. Any lock that it holds stays locked in them. If they hang, pass"
-        ' start_method="forkserver".'
+        f"One DataLoader worker reads this whole stream, because {because}. Splitting it between"
+        " workers could lose or repeat samples."
     )
+
+
+def not_a_dataset(kind: str, iterable: bool) -> TypeError:
+    problem = (
+        f"dataset must have __getitem__ or be a paddle.io.IterableDataset, but it is a {kind}."
+    )
+    wrapper = (
+        " Wrap it, where make_samples() gives a new iterable of it. With num_workers above 1, each"
+        " worker would give every sample, unless __iter__ splits them by get_worker_info().\n\n"
+        "class Stream(paddle.io.IterableDataset):\n"
+        "    def __iter__(self):\n"
+        "        return iter(make_samples())"
+    )
+    return TypeError(problem + (wrapper if iterable else ""))
+
+
+def torch_init_in_threads() -> ValueError:
+    return ValueError(
+        "This stream or its worker_init_fn calls torch's get_worker_info(), which cannot tell"
+        " threads apart. Use another start_method than 'thread'."
+    )
+
+
+def beside_a_sample(seconds: float, for_fork: bool) -> str:
+    risk = (
+        "workers are being forked beside it. Any lock that it holds stays locked in them. If they"
+        ' hang, pass start_method="forkserver".'
+        if for_fork
+        else "a loader with seed= is drawing beside it. If both draw, the batches will not repeat."
+    )
+    return f"A DataLoader thread has been busy with one sample for over {seconds:g} s, so {risk}"
 
 
 def superseded() -> LoaderError:
@@ -48,9 +78,61 @@ def inherited() -> LoaderError:
 
 
 def state_mismatch(name: str, saved: object, current: object) -> ValueError:
+    cure = "Build the loader as it was when the state was saved."
+    if name in ("ranks", "rank"):
+        cure = (
+            "Only DistributedBatchSampler and LazyBatchSampler can go on with other ranks. Else"
+            " give each rank the state that it saved, on as many ranks."
+        )
     return ValueError(
         f"The state does not fit this loader: {name} is {saved!r} in the state, but {current!r}"
-        " here. Build the loader as it was when the state was saved."
+        f" here. {cure}"
+    )
+
+
+def state_was_changed() -> ValueError:
+    return ValueError(
+        "The state has been edited or cut short since state_dict() returned it, so resuming could"
+        " lose or repeat samples. Use it as it was saved. To choose an epoch, call set_epoch()."
+    )
+
+
+def state_has_no_taker(owner: str) -> ValueError:
+    return ValueError(
+        f"The state holds the {owner}'s own, but this {owner} lacks state_dict with set_state_dict"
+        " or load_state_dict. Build the loader as it was when the state was saved."
+    )
+
+
+def cannot_go_back(owner: str) -> ValueError:
+    return ValueError(
+        f"This loader's {owner} has moved on from where the state was saved, and cannot be taken"
+        f" back. Set the state on a new loader with a new {owner}, or give the {owner} state_dict"
+        " and set_state_dict."
+    )
+
+
+def not_elastic_out_of_order() -> ValueError:
+    return ValueError(
+        "With in_order=False, one rank's state does not say what the others have had. Give each"
+        " rank the state that it saved, on as many ranks and with the same batch_size."
+    )
+
+
+def unknown_dealing() -> ValueError:
+    return ValueError(
+        "This release of Paddle orders DistributedBatchSampler's samples in a way that paddle_ext"
+        " does not know. Resume with the same ranks and batch_size, or upgrade paddle_ext."
+    )
+
+
+def replaying(what: str, done: int, total: int | None, seconds: float) -> str:
+    count = f"{done:,} batches"
+    if total and total >= done:
+        count = f"{done:,} of {total:,} batches, about {(total / done - 1) * seconds:.0f} s to go"
+    return (
+        f"DataLoader is replaying {what} to resume: {count}. With state_dict and set_state_dict of"
+        " its own, it would resume at once."
     )
 
 
@@ -60,21 +142,21 @@ def not_a_state(state: object) -> ValueError:
 
 def unknown_format(saved: object, known: int) -> ValueError:
     return ValueError(
-        f"The state has format version {saved!r}, but this release reads version {known}."
+        f"The state has format version {saved!r}, but this release reads up to {known}."
         " Upgrade paddle_ext."
     )
 
 
-def order_not_repeatable() -> ValueError:
-    return ValueError(
-        "The sampler's order cannot be repeated, so resuming would lose some samples and repeat"
-        " others. Pass seed= to DataLoader, and draw only from generators that it covers."
-    )
+def order_not_repeatable(seeded: bool) -> ValueError:
+    problem = "The sampler's order cannot be repeated, so resuming would lose and repeat samples."
+    seed = "Draw only from generators that seed= covers" if seeded else "Pass seed= to DataLoader"
+    cure = f"{seed}, or give the sampler state_dict and set_state_dict. Check its data and epoch."
+    return curable(ValueError, problem, cure)
 
 
 _REPEATABLE = (
-    "Pass seed= to DataLoader and draw from the global generators, or give the dataset state_dict"
-    " and set_state_dict."
+    "Pass seed= to DataLoader and give any generator or shuffle of the dataset's own a fixed seed,"
+    " or give the dataset state_dict and set_state_dict."
 )
 
 

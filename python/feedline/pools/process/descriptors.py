@@ -2,7 +2,9 @@
 
 import contextlib
 import fcntl
+import functools
 import io
+import logging
 import os
 import socket
 import stat
@@ -36,10 +38,8 @@ class _OpenFile:
     facts: os.stat_result
 
     @property
-    def may_be_a_log(self) -> bool:
-        """Whether workers may write one after another, which only works with a shared offset."""
-        writes_at_offset = self.flags & (os.O_ACCMODE | os.O_APPEND) == os.O_RDWR
-        return writes_at_offset and self.offset >= self.facts.st_size
+    def writes_at_offset(self) -> bool:
+        return self.flags & (os.O_ACCMODE | os.O_APPEND) == os.O_RDWR
 
     def reopen(self) -> None:
         """Gives this process an offset of its own, under the same descriptor."""
@@ -78,8 +78,16 @@ class Descriptors:
             # A lone worker may be a connection's only user, so it keeps those it cannot replace.
             pooled = _in_client_pools(user_code)
             self.connections = {fd: each for fd, each in self.connections.items() if fd in pooled}
-        self._logs = {file.fd: file for file in self._files if file.may_be_a_log}
-        self._file_objects = holdings.anywhere(user_code, (io.FileIO,)) if self._logs else []
+        if self.connections:  # a log handler only writes, and would drop a record to reconnect
+            for each in holdings.held_by([logging.root], (socket.socket,)):
+                self.connections.pop(each.fileno(), None)
+        # Workers may write to these one after another, which only works with a shared offset.
+        writable = {file.fd: file for file in self._files if file.writes_at_offset}
+        self._logs = {fd: f for fd, f in writable.items() if f.offset >= f.facts.st_size}
+        search = holdings.anywhere if self._logs else holdings.held_by
+        found = search(user_code, (io.FileIO,)) if writable else []
+        self._file_objects = [raw for raw in found if not raw.closed and raw.fileno() in writable]
+        self._logs |= {raw.fileno(): writable[raw.fileno()] for raw in self._file_objects}
 
     def _note_file(self, fd: int, facts: os.stat_result) -> None:
         flags = fcntl.fcntl(fd, fcntl.F_GETFL)
@@ -90,38 +98,42 @@ class Descriptors:
     def separate(self) -> None:
         """In the child."""
         for file in self._files:
-            if not file.may_be_a_log:
+            if file.fd not in self._logs:
                 file.reopen()
         if self._logs:
-            self._reopen_logs_when_sought()
+            self._reopen_logs_when_read()
         if self.connections:
             self._hang_up_connections()
 
-    def _reopen_logs_when_sought(self) -> None:
-        """A file that is open at its end is a log or a store of records; only use tells which.
+    def _reopen_logs_when_read(self) -> None:
+        """A read-write file is a log or a store of records, and only its use tells which.
 
-        Python has no event for a seek, so this wraps the two calls that make one.
+        Python has no event for a seek or a read, so this wraps the calls that make them.
         """
+        lseek = os.lseek
 
-        def watching(seek: Callable[[int, int, int], int]) -> Callable[..., int]:
-            def reopen_and_seek(fd: int, offset: int, whence: int = os.SEEK_SET) -> int:
-                # Buffered files seek by nothing before each write.
-                if (offset or whence == os.SEEK_SET) and (file := self._logs.pop(fd, None)):
-                    file.reopen()
-                return seek(fd, offset, whence)
+        def reopen_then(fd: int, call: Callable[..., Any], *arguments: Any) -> Any:
+            if file := self._logs.pop(fd, None):
+                file.reopen()
+            return call(*arguments)
 
-            return reopen_and_seek
+        def seek(fd: int, offset: int, whence: int = os.SEEK_SET, /) -> Any:
+            moves = offset or whence == os.SEEK_SET  # buffered files seek by nothing to write
+            return reopen_then(fd if moves else -1, lseek, fd, offset, whence)
 
-        os.lseek = watching(os.lseek)
+        os.lseek = seek
         for raw in self._file_objects:
-            if not raw.closed and raw.fileno() in self._logs:
-                raw.seek = lambda *where, raw=raw: os.lseek(raw.fileno(), *where)
+            raw.seek = lambda *where, raw=raw: seek(raw.fileno(), *where)
+            for name in ("read", "readall", "readinto"):
+                setattr(raw, name, functools.partial(reopen_then, raw.fileno(), getattr(raw, name)))
 
     def _hang_up_connections(self) -> None:
-        """Clients with a pool then reconnect, as they do after a server's idle timeout."""
-        hung_up, peer = socket.socketpair()
-        peer.close()
-        with hung_up:
+        """Clients with a pool then reconnect, as they do after a server's idle timeout.
+
+        A socket that was never connected polls as hung up. Reading it is an error, where one whose
+        peer has gone would give an end of file, and so a silently empty stream.
+        """
+        with socket.socket() as hung_up:
             for fd, facts in self.connections.items():
                 with contextlib.suppress(OSError):
                     if os.path.samestat(os.fstat(fd), facts):

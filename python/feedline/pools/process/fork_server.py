@@ -30,6 +30,7 @@ def _serve_forks(link: socket.socket) -> None:
         nonlocal inheritance
         shipped.adopt(*surroundings)
         shipped.import_all(modules)
+        _core.outlive_termination(None)  # importing Paddle installs a handler
         inheritance = hygiene.Inheritance([], several_workers=True)
 
     def run_worker(fds: list[int]) -> None:

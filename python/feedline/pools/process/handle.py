@@ -130,11 +130,14 @@ class WorkerHandle:
             self._exit_code = self._process.reap()
         return self._exit_code
 
-    def finish_off(self) -> int | None:
-        """For a worker that is dying. Returns the exit code that it would have had by itself."""
-        deadline = time.monotonic() + _LAST_WORDS_SECONDS
+    def finish_off(self, cause: int) -> int | None:
+        """For a worker that is dying. Returns the exit code that it would have had by itself.
+
+        `cause` is a signal that it has outlived, or 0.
+        """
+        deadline = time.monotonic() + (0 if cause else _LAST_WORDS_SECONDS)
         self.wait_for_exit(lambda: deadline)
-        exit_code, cause = _core.uninterrupted(self.reap), self.channel.cause
+        exit_code, cause = _core.uninterrupted(self.reap), self.channel.cause or cause
         if not cause:
             return exit_code
         return cause - serve.EXITED if cause >= serve.EXITED else -cause

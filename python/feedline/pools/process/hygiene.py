@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import threadpoolctl
@@ -23,31 +25,31 @@ _WORKER_ENVIRONMENT = {
     "OPENCV_FOR_THREADS_NUM": "1",
 }
 
-ALL_SIGNALS = frozenset(map(int, signal.valid_signals()))
 # The parent decides what Ctrl-C means. Outside the terminal's process group, the other two would
 # stop a worker whose subprocess (ffmpeg, say) touches the terminal.
 _IGNORED_SIGNALS = (signal.SIGINT, signal.SIGTTIN, signal.SIGTTOU)
 # Schedulers send these to a whole job. If the parent handles one, it must not kill a worker.
 _JOB_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 # A worker inherits no timer, so these come only when its own code has set one, and wants them.
-TIMER_SIGNALS = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
+_TIMER_SIGNALS = {signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF}
+_RESET_SIGNALS = sorted(map(int, signal.valid_signals() - _TIMER_SIGNALS))
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def become_worker(parent: int) -> None:
+def become_worker(parent: int, handled: Iterable[int] = ()) -> None:
     """Ties a new process to its parent, and sets up its signals, which were blocked until now."""
     os.setpgid(0, 0)  # so that whatever it starts can be killed with it
     _core.die_with_parent(parent)
     signal.set_wakeup_fd(-1)
-    for number in ALL_SIGNALS:
-        if callable(signal.getsignal(number)) and number not in TIMER_SIGNALS:
-            signal.signal(number, signal.SIG_IGN if number in _JOB_SIGNALS else signal.SIG_DFL)
+    for number in handled:
+        signal.signal(number, signal.SIG_IGN if number in _JOB_SIGNALS else signal.SIG_DFL)
     for number in (signal.SIGTERM, signal.SIGCHLD):  # these may have handlers from C
         signal.signal(number, signal.SIG_DFL)
     for number in _IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _core.outlive_termination(None)
+    _core.unblock_all_signals()
 
 
 def restrict_environment() -> None:
@@ -79,11 +81,17 @@ def limit_thread_pools(libraries: list[Any]) -> None:
             opencv.setNumThreads(0)
 
 
+@functools.lru_cache(maxsize=1)
+def _libraries(_changes: int) -> list[Any]:
+    """Finding them takes milliseconds, so it is done again only once libraries have been loaded."""
+    return list(threadpoolctl.ThreadpoolController().lib_controllers)
+
+
 def thread_pools() -> list[Any]:
     """The loaded libraries that limit_thread_pools has work to do on."""
     return [
         library
-        for library in threadpoolctl.ThreadpoolController().lib_controllers
+        for library in _libraries(_core.library_changes())
         if library.prefix == "libgomp" or (library.get_num_threads() or 1) > 1
     ]
 
@@ -93,6 +101,7 @@ class Inheritance:
 
     def __init__(self, user_code: list[Any], several_workers: bool) -> None:
         self._thread_pools = thread_pools()
+        self.handled_signals = [n for n in _RESET_SIGNALS if callable(signal.getsignal(n))]
         self._cpus = affinity.unpinned_cpus()
         self.descriptors = Descriptors(user_code, several_workers)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from feedline import _core
-from feedline.base import fork_gate, reports
+from feedline.base import gate, reports
 from feedline.model import Job, pickling
 from feedline.pools.process import hygiene, processes, serve, shipped
 from feedline.pools.process.fork_server import ForkServer
@@ -31,7 +31,11 @@ class Launcher:
     def starting(self, job: Job) -> Iterator[Start]:
         """Does once what all the workers that are about to start have in common."""
         if job.options.start_method == "fork":
-            with fork_gate.closed():
+            with gate.closed(for_fork=True):
+                if not job.iterable and (job.policy.reseeds_copies or job.options.seed is not None):
+                    _ = (
+                        job.generators
+                    )  # once here, and not in each worker, whose pages it would copy
                 several = job.options.num_workers > 1
                 inheritance = hygiene.Inheritance(list(job.user_code.values()), several)
                 self.cut_connections = bool(inheritance.descriptors.connections)

@@ -4,6 +4,8 @@ import dataclasses
 import errno
 import functools
 import pickle
+import signal
+import weakref
 from time import monotonic
 
 import cloudpickle
@@ -37,8 +39,12 @@ class ProcessPool:
         self._reads_all = job.policy.most_queued is not None  # to know which worker is free
         self._workers: list[WorkerHandle] = []
         self._channels: list[_core.Channel] = []  # of those that are not known to be dead
-        self._recovery = Recovery(self._workers, arena)
+        self._recovery = Recovery(
+            self._workers, arena, max(job.policy.most_depth, job.policy.depth) + 1
+        )
         self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
+        self._handles_termination = False
+        self._note_handler()
         size = job.policy.workers
         fill_standard_descriptors()
         try:
@@ -46,6 +52,12 @@ class ProcessPool:
         except BaseException:
             self.close(Ending.URGENT)
             raise
+
+    def _note_handler(self) -> None:
+        """Workers outlive SIGTERM, and we end them unless the training process handles it."""
+        # Once is enough, since a handler may put the default back when it has run.
+        handler = signal.getsignal(signal.SIGTERM)
+        self._handles_termination |= callable(handler) or handler is signal.SIG_IGN
 
     def _start(self, identities: list[Identity]) -> None:
         self._kills_before = postmortem.out_of_memory_kills()
@@ -105,7 +117,7 @@ class ProcessPool:
                 kind = type(message)
                 if kind is Loaded:
                     if message.nbytes >= _SHARED_ARRAY_BYTES:
-                        self._recovery.undelivered.add(message.batch)
+                        self._recovery.undelivered.append(weakref.ref(message.batch))
                     if worker.retried:
                         worker.retried = False
                         self._recovery.start_over()
@@ -119,10 +131,13 @@ class ProcessPool:
 
     def _call_roll(self, events: list[tuple[int, Event]]) -> None:
         self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
+        self._note_handler()
         for worker in self._workers:
-            if worker.channel in self._channels and (worker.channel.broken or worker.ended()):
+            terminated = worker.status.terminated and not self._handles_termination
+            dying = terminated or worker.channel.broken or worker.ended()
+            if dying and worker.channel in self._channels:
                 self._channels.remove(worker.channel)  # it would end every wait at once
-                exit_code = worker.finish_off()
+                exit_code = worker.finish_off(signal.SIGTERM if terminated else 0)
                 self._read(worker, events)
                 facts = exit_code, worker.dumped(), worker.status.fault_address, self._kills_before
                 events.append(

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from multiprocessing import resource_tracker
 from typing import Any, Protocol
 
+from feedline import _core
 from feedline.base import affinity
 from feedline.pools.process import hygiene
 
@@ -35,19 +36,17 @@ class ChildProcess:
     def __init__(self, method: str, target: Callable[..., None], *args: object) -> None:
         context: Any = multiprocessing.get_context(method)
         self._process = context.Process(target=target, args=args, name="DataLoader worker")
-        # The child must not run our handlers, nor die of a Ctrl-C, before it has set its own.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, hygiene.ALL_SIGNALS)
         # multiprocessing forbids its daemons, such as a Pool's processes, to have children, lest
         # they be orphaned. Ours die with their parent.
         me = multiprocessing.current_process()
         settings: dict[str, Any] = me._config  # type: ignore[attr-defined]
         self._process.daemon, daemonic = False, settings.pop("daemon", False)
         try:
-            self._process.start()
+            # The child must not run our handlers, nor die of a Ctrl-C, before it has set its own.
+            _core.with_signals_blocked(self._process.start)
         finally:
             if daemonic:
                 settings["daemon"] = True
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         # multiprocessing would reap it behind our back, and join it when a forked child exits.
         multiprocessing.process._children.discard(self._process)  # type: ignore[attr-defined]
         self.pid: int = self._process.pid
@@ -76,7 +75,7 @@ def fork(inheritance: hygiene.Inheritance, target: Callable[[], None]) -> ChildP
 
     def run() -> None:
         inheritance.cure()
-        hygiene.become_worker(parent)
+        hygiene.become_worker(parent, inheritance.handled_signals)
         target()
 
     return ChildProcess("fork", run)

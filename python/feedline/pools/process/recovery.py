@@ -3,6 +3,7 @@
 import enum
 import gc
 import weakref
+from collections import deque
 from time import sleep
 
 from feedline import _core
@@ -29,10 +30,11 @@ class Recovery:
     Other starved workers stay so, which is what prefetching less amounts to.
     """
 
-    def __init__(self, workers: list[WorkerHandle], arena: Arena) -> None:
+    def __init__(self, workers: list[WorkerHandle], arena: Arena, most_in_flight: int) -> None:
         self._workers, self._arena = workers, arena
         self.active = False
-        self.undelivered: weakref.WeakSet[FlatBatch] = weakref.WeakSet()
+        # The newest batches. One that has been delivered is gone, since tensors replace it.
+        self.undelivered: deque[weakref.ref[FlatBatch]] = deque(maxlen=2 * most_in_flight)
         self._steps: dict[WorkerHandle, list[_Step]] = {}  # those left for the awaited worker
 
     def note(self, worker: WorkerHandle, message: Starved | Trimmed) -> None:
@@ -69,7 +71,7 @@ class Recovery:
             awaited.starved, awaited.retried = None, True
             awaited.channel.send(CODEC.encode(Retry()))
             return True
-        for batch in list(self.undelivered):
+        for batch in filter(None, [each() for each in self.undelivered]):
             _core.adopt(batch.arrays, PRIVATE_MEMORY)
         much_is_held = self._arena.held_bytes > 2 * awaited.starved.needed_bytes
         if steps[0] is _Step.COLLECT_AND_TRIM and much_is_held:

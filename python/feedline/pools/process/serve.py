@@ -78,6 +78,7 @@ def _report_crashes(channel: _core.Channel, dump_fd: int) -> None:
     faulthandler.enable(dump_fd)
     faulthandler.register(STACK_SIGNAL, dump_fd)
     _core.report_fatal_signals(channel, dump_fd)
+    _core.outlive_termination(channel.status)
 
 
 @contextlib.contextmanager

@@ -193,8 +193,16 @@ def state_does_not_fit():
     DataLoader(Photos(), batch_size=4).set_state_dict(DataLoader(Photos()).state_dict())
 
 
-def state_without_seed():
-    DataLoader(Photos(), shuffle=True).state_dict()
+def state_was_edited():
+    loader = DataLoader(Photos())
+    loader.set_state_dict(loader.state_dict() | {"epoch": 3})
+
+
+def order_cannot_be_repeated():
+    first, second = (DataLoader(Photos(), batch_sampler=[[start], [7]]) for start in (0, 1))
+    next(iter(first))
+    second.set_state_dict(first.state_dict())
+    next(iter(second))
 
 
 if __name__ == "__main__":

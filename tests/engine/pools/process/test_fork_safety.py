@@ -48,12 +48,13 @@ def test_each_worker_has_its_own_file_offset(tmp_path, mode):
         assert file.tell() == 16
 
 
-@pytest.mark.parametrize("mode", ["w", "w+", "w+b", "a"])
+@pytest.mark.parametrize("mode", ["w", "w+", "w+b", "a", "r+"])
 def test_workers_that_log_to_one_file_lose_no_lines(tmp_path, mode):
     def note(index):
         log.write(b"%d\n" % index if "b" in mode else f"{index}\n")
         log.flush()
 
+    (tmp_path / "log").write_text("-" * 9 * (mode == "r+"))
     with open(tmp_path / "log", mode) as log:
         note(-1)
         list(DataLoader(Samples(note, 50), num_workers=2))
@@ -104,7 +105,7 @@ def test_the_parents_signal_handlers_do_not_run_in_workers(tmp_path, number):
     previous = signal.signal(number, lambda *_: (tmp_path / "ran").touch())
     try:
         loader = DataLoader(Samples(lambda _: os.kill(os.getpid(), number), 1), num_workers=1)
-        if number == signal.SIGTERM:
+        if number == signal.SIGTERM:  # which a worker that sends it to itself does not outlive
             with pytest.raises(RuntimeError, match="SIGTERM"):
                 list(loader)
         else:
@@ -316,6 +317,8 @@ def test_a_bare_connection_serves_one_worker_and_is_explained_to_several(echo_po
         with pytest.raises(BrokenPipeError) as caught:
             list(DataLoader(Samples(ask), num_workers=2))
         assert "Open the connection in worker_init_fn" in report(caught.value)
+        with pytest.raises(OSError, match="not connected"):  # an end of file would pass in silence
+            list(DataLoader(Samples(lambda _: link.recv(1)), num_workers=2))
         assert ask(7) == 7 and os.get_blocking(link.fileno())
 
 
@@ -335,7 +338,7 @@ def test_our_threads_hold_no_lock_while_we_fork(options):
 
 
 def test_a_fork_does_not_wait_for_ever_for_a_sample(monkeypatch, caplog):
-    monkeypatch.setattr("feedline.base.fork_gate.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("feedline.base.gate.PATIENCE_SECONDS", 0.1)
     entered, release = threading.Event(), threading.Event()
     waiting = iter(DataLoader(Samples(lambda _: entered.set() or release.wait(), 1)))
     entered.wait()

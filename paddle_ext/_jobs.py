@@ -1,0 +1,61 @@
+"""Reads a loader's attributes into a job for the engine."""
+
+import dataclasses
+from typing import Any
+
+import paddle
+
+from feedline import Given, Job, Options, reports
+
+from . import _sampling
+from ._datasets import as_arrays
+from ._framework import PaddleFramework
+from ._paddle import default_collate_fn
+from ._streams import adapter_for, is_stream
+from ._streams.adapter import Adapter
+
+
+def job_of(loader: Any) -> Job:
+    options = Options(
+        loader.num_workers,
+        loader.prefetch_factor,
+        loader.timeout,
+        bool(loader._persistent_workers),
+        **loader._extra_options,
+    )
+    batched = loader.batch_sampler is not None
+    distributed = paddle.distributed.get_world_size() > 1
+    rank = paddle.distributed.get_rank() if distributed else None
+    dataset, collate_fn = loader.dataset, loader.collate_fn
+    if batched and collate_fn is default_collate_fn:
+        collate_fn = None
+    adapter = adapter_for(dataset)
+    return Job(
+        adapter(dataset) if adapter else dataset,
+        PaddleFramework(),
+        options,
+        iterable=is_stream(dataset),
+        batched=batched,
+        drop_last=batched and loader.drop_last,
+        collate_fn=collate_fn,
+        worker_init_fn=loader.worker_init_fn,
+        rank=rank,
+        shard=_sampling.shard(loader.batch_sampler, rank),
+    )
+
+
+def ready_job(loader: Any, first_epoch: bool) -> Job:
+    """The job for an epoch that begins now, with any stand-in for the dataset made ready."""
+    job = job_of(loader)
+    given, options = Given(loader.dataset, job.worker_init_fn), job.options
+    if isinstance(adapter := job.dataset, Adapter):
+        init = job.worker_init_fn
+        if options.num_workers:
+            init = adapter.prepare(not options.in_processes, init)
+        if options.num_workers > 1 and adapter.unsplit_because and first_epoch:
+            reports.log.warning(reports.read_by_one_worker(adapter.unsplit_because))
+        return dataclasses.replace(job, worker_init_fn=init, stands_for=given)
+    if job.batched and job.collate_fn is None and job.worker_init_fn is None:
+        arrays = as_arrays(job.dataset, options.in_processes)
+        return dataclasses.replace(job, dataset=arrays, stands_for=given)
+    return job

@@ -1,0 +1,33 @@
+"""Lets other libraries' streams be passed as they are. None of those libraries is imported here."""
+
+import sys
+from typing import Any
+
+from paddle import io
+
+from paddle_ext._streams.adapter import Adapter
+from paddle_ext._streams.hugging_face import HuggingFaceStream
+from paddle_ext._streams.pytorch import TorchStream
+from paddle_ext._streams.web_dataset import WebDatasetStream
+
+# The first two are also torch's streams where torch is installed.
+_ADAPTERS: list[tuple[str, str, type[Adapter]]] = [
+    ("datasets", "IterableDataset", HuggingFaceStream),
+    ("webdataset", "DataPipeline", WebDatasetStream),
+    ("torch.utils.data", "IterableDataset", TorchStream),
+]
+
+
+def adapter_for(dataset: Any) -> type[Adapter] | None:
+    """None for a map-style dataset, and for a stream that is Paddle's own."""
+    if isinstance(dataset, io.IterableDataset):
+        return None
+    for module, name, adapter in _ADAPTERS:
+        kind = getattr(sys.modules.get(module), name, None)
+        if isinstance(kind, type) and isinstance(dataset, kind):
+            return adapter
+    return None
+
+
+def is_stream(dataset: Any) -> bool:
+    return isinstance(dataset, io.IterableDataset) or adapter_for(dataset) is not None

@@ -1,0 +1,111 @@
+"""Stops our own threads between two samples, while another needs the process to itself.
+
+A fork does, because a lock that a thread holds at a fork stays locked in the child for ever. So
+does a loader with a seed, for as long as it has the global generators on loan.
+"""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from time import monotonic
+
+from feedline import _core
+from feedline.base import reports
+
+# No wait here is longer, since a sample may be waiting for the very thread that closes the gate.
+PATIENCE_SECONDS = 5.0
+
+_changed = threading.Condition()
+_insiders: set[int | None] = set()  # the thread that has closed the gate, and those it has let in
+_activities: weakref.WeakSet["Activity"] = weakref.WeakSet()
+
+
+class Activity:
+    """The work of one of our threads. It cannot enter `with activity:` through a closed gate."""
+
+    def __init__(self, status: _core.Status | None = None) -> None:
+        """A thread that runs user code gives its status, through which it is asked to pause."""
+        self.status = status
+        self.thread: int | None = None
+        self.inside = self.held = False
+        self.overdue = False  # it has outlasted a wait, and is not worth another
+        _activities.add(self)
+
+    def __enter__(self) -> None:
+        # It says that it is inside before it looks, and the closer does the reverse. So one of
+        # them always sees the other, with no lock on this path.
+        self.inside = True
+        if self.held:
+            with _changed:
+                self.inside = False
+                _changed.notify_all()
+                _changed.wait_for(lambda: not self.held)
+                self.inside = True
+
+    def __exit__(self, *_: object) -> None:
+        self.inside = self.overdue = False
+        if self.held:
+            with _changed:
+                _changed.notify_all()
+
+    def hold(self, held: bool) -> None:
+        self.held = held
+        if self.status:
+            self.status.pause_wanted = held
+
+    def let_in(self) -> None:
+        """For a thread that is about to wait for this one, and may itself have closed the gate."""
+        if threading.get_ident() in _insiders:
+            with _changed:
+                _insiders.add(self.thread)
+                self.hold(False)
+                _changed.notify_all()
+
+
+@contextlib.contextmanager
+def closed(for_fork: bool) -> Iterator[None]:
+    """Only a fork also has to stop the threads that run no user code."""
+    me = threading.get_ident()
+    if me in _insiders:
+        yield
+        return
+    with contextlib.ExitStack() as reopen:
+        # A dataset may itself use a loader, on one of our threads.
+        for own in [each for each in list(_activities) if each.thread == me and each.inside]:
+            own.__exit__()
+            reopen.callback(own.__enter__)
+        with _changed:
+            _changed.wait_for(lambda: not _insiders, PATIENCE_SECONDS)
+            reopen.callback(_open)
+            _insiders.add(me)
+            held = [each for each in list(_activities) if for_fork or each.status]
+            for each in held:
+                each.hold(True)
+            deadline = monotonic() + PATIENCE_SECONDS
+            for each in held:
+                while each.inside and not each.overdue and monotonic() < deadline:
+                    _changed.wait(deadline - monotonic())
+                if each.inside and not each.overdue:
+                    each.overdue = True
+                    reports.log.warning(reports.beside_a_sample(PATIENCE_SECONDS, for_fork))
+        yield
+
+
+def _open() -> None:
+    with _changed:
+        _insiders.clear()
+        for each in list(_activities):
+            each.hold(False)
+        _changed.notify_all()
+
+
+def _forget_threads() -> None:
+    global _changed
+    _changed = threading.Condition()
+    _insiders.clear()
+    _activities.clear()
+
+
+os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,190 @@
+"""One pass over a sampler, made so that it can be repeated."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.model import Job, digests, generators, paths
+from feedline.model.seeding import Generators, Salts, derive
+from feedline.order.sampler_state import Checkpoint, SamplerState
+from feedline.order.sampling import Sampling
+
+END: Any = object()
+UNKNOWN_ORIGIN: dict[str, Any] = {"held": {}, "global": []}
+_MOST_DRAWS_PER_SEEDING = 64
+
+
+def _as_indices(drawn: Any) -> Any:
+    """The form in which indices travel. A sampler may reuse the list that it yields."""
+    if isinstance(drawn, np.ndarray):
+        return drawn.copy()
+    indices = list(drawn)
+    # A list of numpy's integers is slow to pickle, and an array gives the same ones back.
+    if indices and isinstance(indices[0], np.integer) and len(set(map(type, indices))) == 1:
+        return np.array(indices)
+    return indices
+
+
+def _held_generators(job: Job, sampling: Sampling) -> dict[str, Any]:
+    if sampling.stateless:
+        return {}
+    dataset = (job.stands_for or job).dataset
+    found = generators.held_by([sampling.sampler], avoid=dataset)
+    return paths.name_all({"sampler": sampling.sampler}, found, generators.types(), dataset)
+
+
+def put_back_held_generators(job: Job, sampling: Sampling, origin: dict[str, Any]) -> None:
+    _load(
+        {at: generators.handle(each) for at, each in _held_generators(job, sampling).items()},
+        origin,
+    )
+
+
+def _load(held: dict[str, generators.Generator], origin: dict[str, Any]) -> None:
+    for path in origin["held"].keys() & held.keys():
+        held[path].load(origin["held"][path])
+
+
+class Draws:
+    """Takes batches of indices from the sampler, and knows which random states they came from.
+
+    With a seed, and when a pass is repeated, the sampler draws from private generators: the
+    global ones are borrowed for each draw, and given the states that its last draw left. Otherwise
+    it draws from the program's own, as in stock, and we only note where it began.
+
+    A generator that the sampler holds is the user's if the user has seeded it. Ranks may split the
+    data by drawing alike from it, so we never seed that one.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        sampling: Sampling,
+        epoch: int,
+        salts: Salts,
+        first_format: bool,
+        origin: dict[str, Any] | None = None,
+    ) -> None:
+        """Given the `origin` of an earlier pass, this one repeats it."""
+        self._job, self._sampling, self._epoch, self._salts = job, sampling, epoch, salts
+        self._seeded = job.options.seed is not None
+        self._reseeds = self._seeded and first_format
+        self.count = 0  # of draws, with the one that found the end
+        self.first_draw: int | None = None  # its checksum
+        self.epoch_after_first: int | None = None  # some samplers move their own epoch on
+        # For each draw that is not yet delivered: the digest so far, and the sampler's own state.
+        self.notes: dict[int, tuple[int, Checkpoint | None]] = {}
+        self._own = SamplerState(sampling.stateful)
+        self.is_lazy = False  # draws from generators after its first batch; known under format 1
+        held = _held_generators(job, sampling)
+        ours = {
+            path: each
+            for path, each in held.items()
+            if self._reseeds or (self._seeded and generators.handle(each).is_unseeded())
+        }
+        self._the_users = {
+            at: generators.handle(each) for at, each in held.items() if at not in ours
+        }
+        self._generators = Generators(job.framework, ours)
+        self._origin, self._private = origin, self._seeded or origin is not None
+        self._states: dict[str, Any] = {}
+        self._lent = False
+        self._observed: list[tuple[dict[str, Any], dict[str, Any]]] = []  # before and after
+        if origin:
+            _load(self._the_users, origin)
+        self._held_at_start = {at: each.get() for at, each in self._the_users.items()}
+
+    @property
+    def origin(self) -> dict[str, Any] | None:
+        """The user's generators as this began, and the global ones before each opening step."""
+        held = {at: self._the_users[at].dump(state) for at, state in self._held_at_start.items()}
+        steps = [self._generators.dump_changed(before, after) for before, after in self._observed]
+        return self._origin or ({"held": held, "global": steps} if held or any(steps) else None)
+
+    def open(self, first: int = 0, digest: int = 0) -> None:
+        """The sampler's own state may have put it after so many draws, with that digest."""
+        self.number, self.digest = first, digest
+        with self._opening_step(0):
+            if self._seeded:
+                self._seed()
+            self._source: Iterator[Any] = iter(self._sampling.sampler)
+
+    def next(self, noted: bool = True) -> Any:
+        """A batch of indices, or END."""
+        if self.count and (self._sampling.stateless or not self._private):
+            drawn = next(self._source, END)
+        else:
+            with self.lent() if self.count else self._opening_step(1):
+                if self._reseeds and self.count:
+                    self._reseed_as_format_1_did()
+                drawn = next(self._source, END)
+        if not self.count:
+            self.epoch_after_first = self._sampling.get_epoch()
+        self.count += 1
+        if drawn is END:
+            self._source = iter(())  # some iterators would start again
+            if not self._sampling.determined:
+                self.notes[self.number] = self.digest, None
+            return END
+        indices = _as_indices(drawn) if self._job.batched else [drawn]
+        if not self.number:
+            self.first_draw = digests.first_draw(indices)
+        self.number += 1
+        if not self._sampling.determined:
+            self.digest = digests.with_indices(self.digest, indices)
+            if noted:
+                self.notes[self.number - 1] = self.digest, self._own.read(self.number, self.digest)
+        return indices
+
+    @contextlib.contextmanager
+    def _opening_step(self, step: int) -> Iterator[None]:
+        """Calling iter() and the first draw are two steps, since the base seed is drawn between."""
+        if self._sampling.stateless and not self._sampling.random:
+            yield
+        elif self._private:
+            with self.lent():
+                if self._origin and step < len(self._origin["global"]):
+                    self._generators.load(self._origin["global"][step])
+                yield
+        else:
+            before = self._generators.get()
+            yield
+            self._observed.append((before, self._generators.get()))
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Borrowing takes far longer than a draw, so a replay does it once around many."""
+        if self._lent or not self._private:
+            yield
+            return
+        with self._generators.borrowed():
+            self._generators.set(self._states)
+            self._lent = True
+            try:
+                yield
+            finally:
+                self._lent, self._states = False, self._generators.get()
+
+    def _seed(self) -> None:
+        shard = 0 if self._sampling.knows_ranks else self._job.shard or 0
+        salts = shard, self._salts.get("numpy", shard), self._salts.get("random", shard)
+        key = self._epoch, "sampler", self.count
+        plain, numpy, python = (derive(self._job.options.seed, salt, *key) for salt in salts)
+        self._generators.seed_globals(numpy, python)
+        for path, generator in self._generators.held.items():
+            generator.seed(derive(plain, path))
+
+    def _reseed_as_format_1_did(self) -> None:
+        if is_reseeded_at(self.count):
+            if self.count > 1:
+                now = self._generators.get()
+                self.is_lazy |= bool(self._generators.dump_changed(now, self._after_seeding))
+            self._seed()
+            self._after_seeding: dict[str, Any] = self._generators.get()
+
+
+def is_reseeded_at(count: int) -> bool:
+    """Under format 1: before the draws numbered 0, 1, 3, 7... 63, and every 64th from there."""
+    return not count & (count + 1) or not (count + 1) % _MOST_DRAWS_PER_SEEDING

@@ -1,0 +1,85 @@
+"""Brings a sampler to where it stood when an epoch began."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from feedline.base import reports
+from feedline.base.progress import Progress
+from feedline.model import Job
+from feedline.model.seeding import Salts
+from feedline.order.draws import END, UNKNOWN_ORIGIN, Draws
+from feedline.order.sampler_state import Checkpoint, SamplerState, load_checkpoint, save_checkpoint
+from feedline.order.sampling import Sampling
+
+
+class PastEpoch(NamedTuple):
+    """How the sampler was run in an earlier epoch."""
+
+    epoch: int
+    sampler_epoch: int | None
+    draws: int
+    first_format: bool
+
+
+@dataclass(frozen=True)
+class History:
+    """What earlier epochs have done to a sampler that may carry something from one to the next.
+
+    With a state of its own, that is the state. Without, it is the list of epochs to run again.
+    """
+
+    epochs: tuple[PastEpoch, ...] = ()
+    last_digest: int | None = (
+        None  # of the last epoch's draws, if running it again must repeat them
+    )
+    near_end: Checkpoint | None = None  # the sampler's state after the last epoch's last batch
+    at_start: Checkpoint | None = None  # and as this epoch began
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "epochs": list(map(list, self.epochs)),
+            "last_digest": None if self.last_digest is None else str(self.last_digest),
+            "near_end": save_checkpoint(self.near_end),
+            "at_start": save_checkpoint(self.at_start),
+        }
+
+    @classmethod
+    def load(cls, state: Any) -> "History":
+        digest = None if state["last_digest"] is None else int(state["last_digest"])
+        checkpoints = map(load_checkpoint, (state["near_end"], state["at_start"]))
+        return cls(tuple(PastEpoch(*each) for each in state["epochs"]), digest, *checkpoints)
+
+    def starting_now(self, sampling: Sampling) -> "History":
+        return dataclasses.replace(self, at_start=SamplerState(sampling.stateful).read(0, 0))
+
+    def set_own_state(self, job: Job, sampling: Sampling) -> None:
+        """A state from after an epoch's end may mean "nothing is left". So if it can, this sets the
+        one from just before, and lets the sampler find its end again."""
+        assert self.at_start is not None
+        own = SamplerState(sampling.stateful)
+        if self.near_end:
+            own.set(self.near_end)
+            draws = Draws(job, sampling, 0, {}, False, origin=UNKNOWN_ORIGIN)
+            draws.open()
+            if draws.next() is END and own.read(0, 0) == self.at_start:
+                return
+        own.set(self.at_start)
+
+
+def run_again(
+    epochs: tuple[PastEpoch, ...], job: Job, sampling: Sampling, salts: Salts, origin: Any = None
+) -> int:
+    """Draws as those epochs did, and fetches nothing. Returns the digest of the last one."""
+    total = sum(each.draws for each in epochs)
+    progress, digest = Progress("the sampler's earlier epochs", total, reports.log.warning), 0
+    for past in epochs:
+        sampling.set_epoch(past.sampler_epoch)
+        start = origin or UNKNOWN_ORIGIN
+        draws = Draws(job, sampling, past.epoch, salts, past.first_format, start)
+        with draws.lent():
+            draws.open()
+            while draws.count < past.draws and draws.next(noted=False) is not END:
+                progress.advance()
+        digest = draws.digest
+    return digest

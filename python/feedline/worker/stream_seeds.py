@@ -1,0 +1,72 @@
+"""Seeds the global generators for one worker's stream."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from feedline.model import Identity, Job, generators
+from feedline.model.messages import Pass
+from feedline.model.seeding import Generators, Salts, derive
+
+
+class StreamSeeds:
+    """Seeds once, as a pass begins, so that a seed which the stream then sets for itself stays.
+
+    It never seeds a generator that the dataset holds, or that worker_init_fn has seeded: workers
+    may split the data by drawing alike.
+    """
+
+    def __init__(self, job: Job, identity: Identity) -> None:
+        self._job, self._worker = job, identity.id
+        self._generators = Generators(job.framework)
+        self._the_users: list[str] = []
+        self._at_start: dict[str, Any] = {}
+        self._put_aside: dict[str, Any] = {}
+
+    @contextlib.contextmanager
+    def around_init(self) -> Iterator[None]:
+        with self._generators.watching() as touched:
+            yield
+        self._the_users = [*touched, "opencv"]  # OpenCV's cannot be watched
+
+    def begin(self, current: Pass, salts: Salts, stored: dict[str, str]) -> None:
+        job, seed = self._job, self._job.options.seed
+        if seed is not None:
+            salt = salts.get("numpy", job.shard or 0)
+            # In stock, a worker's `random` follows from numpy's seed in the training process.
+            salt_of_python = salts.get("random", job.shard or 0) if job.policy.anonymous else salt
+            keys = [
+                (seed, each, current.epoch, "open", self._worker) for each in (salt, salt_of_python)
+            ]
+            but = () if current.first_format else self._the_users
+            self._generators.seed_globals(derive(*keys[0]), derive(*keys[1]), but)
+        self._at_start = self._generators.get()
+        self._generators.load(stored)
+
+    def before_batch(self, current: Pass, number: int) -> None:
+        job = self._job
+        seed = derive(
+            job.options.seed, job.shard or 0, current.epoch, "stream", self._worker, number
+        )
+        if current.first_format:
+            self._generators.seed_globals(seed, seed)
+        if "opencv" not in self._the_users:  # its state cannot be stored, so each batch starts anew
+            generators.seed_opencv(seed)
+
+    def drawn(self) -> dict[str, str]:
+        """The states of those that have changed in this pass."""
+        return self._generators.dump_changed(self._generators.get(), since=self._at_start)
+
+    def carried_over(self) -> bool:
+        """Whether the next pass depends on what this one has drawn."""
+        if not self._job.policy.persistent or not self._job.options.in_processes:
+            return False
+        unseeded = self._job.options.seed is None
+        return any(unseeded or name in self._the_users for name in self.drawn())
+
+    @contextlib.contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        """For a thread that has the training loop's generators on loan for one batch at a time."""
+        self._generators.set(self._put_aside)
+        yield
+        self._put_aside = self._generators.get()
