@@ -19,9 +19,9 @@ class Search {
   Search(py::tuple wanted, bool through_modules)
       : wanted_(std::move(wanted)), through_modules_(through_modules) {}
 
-  // Returns (wanted objects, functions and modules) that no earlier call has met. Unless the search
-  // goes through modules, it enters neither those nor a function's globals: the caller follows the
-  // names that are used.
+  // Returns (wanted objects, functions, classes and modules) that no earlier call has met. Unless
+  // the search goes through modules, it enters neither those nor a function's globals: the caller
+  // follows the names that are used.
   py::tuple visit(const py::list& roots) {
     found_ = py::list();
     code_ = py::list();
@@ -71,7 +71,8 @@ class Search {
   void enter(PyObject* object) {
     if (PyList_CheckExact(object)) return enter_records(object);
     if (PyFunction_Check(object) && !through_modules_) return enter_function(object);
-    if (PyModule_Check(object) && !through_modules_) return code_.append(object);
+    bool is_code = PyModule_Check(object) || PyType_Check(object);
+    if (is_code && !through_modules_) return code_.append(object);
     if (PyArray_Check(object)) enter_array(as_array(object));
     if (!PyObject_IS_GC(object) || !Py_TYPE(object)->tp_traverse) return;
     auto meet_part = [](PyObject* part, void* search) {
