@@ -54,6 +54,7 @@ def describe(loader: Any) -> Sampling:
             itertools.repeat(None) if sampler is None else sampler,
             (dataset,),
             ranks=_own_rank_count(owners) or world_size,
+            stream_rank=_own_rank(owners),
             needs_epoch=adapter is not None and adapter.needs_epoch,
         )
     if sampler is None:
@@ -66,7 +67,7 @@ def describe(loader: Any) -> Sampling:
         random=any(kind in _RANDOM for kind in kinds),
         stateless=all(kind in _STATELESS for kind in kinds),
         determined=all(kind in _DETERMINED for kind in kinds),
-        knows_ranks=_own_rank(sampler) is not None,
+        knows_ranks=_own_rank(layers) is not None,
         ranks=_own_rank_count(layers) or world_size,
         dealer=dealer_of(sampler),
     )
@@ -77,7 +78,7 @@ def shard(sampler: Any, rank: int | None) -> int | None:
 
     The sampler's word counts first: ranks that split a model, not the data, need equal batches.
     """
-    own = _own_rank(sampler)
+    own = _own_rank(_layers(sampler))
     if own is None:
         return rank
     several = (_own_rank_count(_layers(sampler)) or 1) > 1
@@ -89,8 +90,8 @@ def _layers(sampler: Any) -> list[Any]:
     return [sampler] if inner is None else [sampler, inner]
 
 
-def _own_rank(sampler: Any) -> int | None:
-    for layer, name in itertools.product(_layers(sampler), ("local_rank", "rank")):
+def _own_rank(owners: Iterable[Any]) -> int | None:
+    for layer, name in itertools.product(owners, ("local_rank", "rank")):
         if isinstance(rank := getattr(layer, name, None), numbers.Integral):
             return int(rank)
     return None

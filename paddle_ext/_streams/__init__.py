@@ -8,12 +8,14 @@ from paddle import io
 from paddle_ext._streams.adapter import Adapter
 from paddle_ext._streams.hugging_face import HuggingFaceStream
 from paddle_ext._streams.pytorch import TorchStream
-from paddle_ext._streams.web_dataset import WebDatasetStream
+from paddle_ext._streams.web_dataset import WebDatasetMix, WebDatasetStream
 
-# The first two are also torch's streams where torch is installed.
+# torch comes last, because the others' streams are also torch's where it is installed.
 _ADAPTERS: list[tuple[str, str, type[Adapter]]] = [
     ("datasets", "IterableDataset", HuggingFaceStream),
     ("webdataset", "DataPipeline", WebDatasetStream),
+    ("webdataset", "RoundRobin", WebDatasetMix),
+    ("webdataset", "RandomMix", WebDatasetMix),
     ("torch.utils.data", "IterableDataset", TorchStream),
 ]
 

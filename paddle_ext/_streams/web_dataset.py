@@ -64,3 +64,15 @@ class WebDatasetStream(Adapter):
             stage = copy.copy(stage)
             stage.epoch += self._epoch
         return stage
+
+
+class WebDatasetMix(Adapter):
+    """A RoundRobin or RandomMix, which ends with its shortest part and so cannot be split."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        self.unsplit_because = "it mixes several pipelines"
+
+    def part(self, worker: int, workers: int) -> Iterator[Any]:
+        samples: Iterator[Any] = iter(self.stream)
+        return samples

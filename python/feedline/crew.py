@@ -7,9 +7,10 @@ import threading
 from feedline import _core
 from feedline.base import Location, Phase, lifetime
 from feedline.model import Job
-from feedline.model.messages import Fetch
+from feedline.model.messages import Failed, Fetch
+from feedline.order.cursor import Cursor
 from feedline.order.schedule import Schedule, Slot
-from feedline.pools.protocol import Ending, Pool
+from feedline.pools.protocol import Ending, Fault, Pool
 
 
 class Crew:
@@ -26,6 +27,7 @@ class Crew:
         self.schedule = Schedule(
             policy.workers, job.options.in_order, policy.most_queued, policy.pool == "lockstep"
         )
+        self.faults: dict[int, Fault] = {}  # of workers that have not been replaced
         self._turn = 0
         self._closed = False
 
@@ -44,6 +46,25 @@ class Crew:
         self._closed = True
         self.schedule.clear()
         _core.uninterrupted(functools.partial(self.pool.close, ending))
+
+    def submit(self, slot: Slot, cursor: Cursor) -> None:
+        assert slot.worker is not None
+        try:
+            self.pool.submit(slot.worker, cursor.address(slot.worker, slot.request))
+            self.schedule.queues[slot.worker].append(slot)
+        except Exception as error:  # the sampler has given indices that cannot be pickled
+            slot.outcome = Failed(error, Phase.SAMPLE)
+
+    def replace(self, worker: int, cursor: Cursor) -> None:
+        """Starts a new worker in place of a dead or stuck one, and gives it the lost tasks."""
+        self.faults.pop(worker, None)
+        self.pool.restart(worker, same_seeds=cursor.sequential)
+        cursor.rewind(worker)
+        self.schedule.queues[worker].clear()
+        for slot in self.schedule.slots:
+            if slot.worker == worker and (cursor.sequential or slot.outcome is None):
+                slot.outcome = None
+                self.submit(slot, cursor)
 
     def whereabouts(self, worker: int) -> Location:
         at = self.pool.inspect(worker)

@@ -59,14 +59,20 @@ class Engine:
         return state.save(self._cursor_for(job, sampling, moves_on=finished), job, sampling)
 
     def restore(self, stored: Any, job: Job, sampling: Sampling) -> None:
-        cursor = state.load(stored, job, sampling)
+        epoch_before = sampling.get_epoch()
+        try:
+            cursor = state.load(stored, job, sampling)
+            cursor.catch_up(job, sampling, self._cursor_for(job, sampling, moves_on=False))
+        except ValueError:
+            if sampling.get_epoch() != epoch_before:
+                sampling.restore_epoch(epoch_before)
+            raise
         self._stop_persistent()
-        cursor.catch_up(job, sampling, self._cursor_for(job, sampling, moves_on=False))
         self._cursor, self._cursor_is_used = cursor, False
 
     def _cursor_for(self, job: Job, sampling: Sampling, moves_on: bool) -> Cursor:
         cursor = self._cursor or state.new_cursor(job)
-        fresh = state.new_cursor(job, cursor.epoch + moves_on)
+        fresh = state.new_cursor(job, cursor.epoch + 1 if moves_on else cursor.epoch)
         if type(cursor) is not type(fresh):  # the loader has been given another kind of dataset
             return fresh
         return cursor.following(job, sampling) if moves_on else cursor

@@ -28,7 +28,7 @@ class Epoch:
 
     def __init__(self, crew: Crew, cursor: Cursor, policy: Policy, stats: Stats) -> None:
         self._crew, self._cursor, self._policy, self._stats = crew, cursor, policy, stats
-        self._schedule, self._watchdog = crew.schedule, Watchdog(crew)
+        self._schedule, self._watchdog = crew.schedule, Watchdog(crew, cursor, stats)
         self._depth, self._largest_bytes = policy.depth, 1.0
         self._next_patrol = monotonic() + PATROL_SECONDS
         self._process = lifetime.process
@@ -39,9 +39,8 @@ class Epoch:
             self._turn = crew.take_turn()
             crew.schedule.clear(cursor.first_worker)
             try:
-                self._tasks: Iterator[Any] | None = cursor.tasks(
-                    crew.base_seed
-                )  # None once there are no more
+                # This becomes None once there are no more.
+                self._tasks: Iterator[Any] | None = cursor.tasks(crew.base_seed)
                 self._fill(policy.depth_at_start)
             except BaseException:
                 crew.close(Ending.URGENT)
@@ -73,7 +72,8 @@ class Epoch:
 
     def upcoming(self, count: int) -> list[FlatBatch]:
         """For `prepare`: of the next `count` batches, those that are ready."""
-        self._listen(None, 0)
+        # A worker that was replaced now would load the uncounted batch in hand again.
+        self._listen(None, 0, heals=False)
         outcomes = (slot.outcome for slot in self._schedule.ready())
         batches = (each.batch for each in outcomes if type(each) is Loaded and each.batch)
         return list(itertools.islice(batches, count))
@@ -94,7 +94,7 @@ class Epoch:
         if self._ended or not self._crew.is_turn(self._turn):
             return
         self._ended, self._cut_short_by = True, type(cause).__name__
-        self._watchdog.death = None
+        self._watchdog.death = None  # its traceback refers to this object, which would be a cycle
         urgent = isinstance(cause, WorkerCrashed | WorkerTimeout | KeyboardInterrupt)
         try:
             if isinstance(cause, Exception):  # some training loops swallow it
@@ -109,7 +109,7 @@ class Epoch:
         if started > self._next_patrol:
             self._next_patrol = started + PATROL_SECONDS
             self._listen(None, 0)
-            self._watchdog.check_all(self._replace)
+            self._watchdog.check_all()
         batch = None
         while batch is None:
             self._fill(self._depth + 1)
@@ -164,29 +164,23 @@ class Epoch:
         while self._schedule.unassigned:
             if (slot := self._schedule.assign()) is None:
                 return False
-            self._submit(slot)
+            if not self._schedule.queues[slot.worker or 0]:
+                self._watchdog.hear(slot.worker or 0)  # it was rightly silent until now
+            self._crew.submit(slot, self._cursor)
         return True
 
-    def _submit(self, slot: Slot) -> None:
-        assert slot.worker is not None
-        try:
-            self._crew.pool.submit(slot.worker, self._cursor.address(slot.worker, slot.request))
-        except Exception as error:  # the sampler has given indices that cannot be pickled
-            slot.outcome = Failed(error, Phase.SAMPLE)
-            return
-        if not (queue := self._schedule.queues[slot.worker]):
-            self._watchdog.hear(slot.worker)  # it was rightly silent until now
-        queue.append(slot)
-
-    def _listen(self, awaited: int | None, seconds: float) -> None:
-        for worker, event in self._crew.pool.poll(awaited, seconds):
+    def _listen(self, awaited: int | None, seconds: float, heals: bool = True) -> None:
+        crew = self._crew
+        for worker, event in crew.pool.poll(awaited, seconds):
             self._watchdog.hear(worker)
             if isinstance(event, (Loaded, Failed, Drained)):
                 self._schedule.queues[worker].popleft().outcome = event
             elif type(event) is Fault:
-                self._watchdog.take_fault(worker, event, self._replace)
+                crew.faults.setdefault(worker, event)
             elif type(event) is Notice:
                 reports.log.warning(event.text)
+        if crew.faults and heals:
+            self._watchdog.look_at_faults()
 
     def _wait(self) -> Slot | None:
         """The next slot to deliver; None at the end."""
@@ -199,22 +193,10 @@ class Epoch:
             if slot := schedule.take():
                 return slot
             self._leave_if_told()
-            seconds = self._watchdog.check(schedule.slots[0].worker or 0, since, self._replace)
+            seconds = self._watchdog.check(schedule.slots[0].worker or 0, since)
         if self._watchdog.death and self._tasks:
             raise self._watchdog.death
         return None
-
-    def _replace(self, worker: int) -> None:
-        """Starts a new worker in place of a dead or stuck one, and gives it the lost tasks."""
-        sequential = self._cursor.sequential
-        self._crew.pool.restart(worker, same_seeds=sequential)
-        self._stats.restarts += 1
-        self._cursor.rewind(worker)
-        self._schedule.queues[worker].clear()
-        for slot in self._schedule.slots:
-            if slot.worker == worker and (sequential or slot.outcome is None):
-                slot.outcome = None
-                self._submit(slot)
 
     def _deliver(self, slot: Slot, loaded: Loaded) -> None:
         task, policy = slot.task, self._policy
@@ -224,6 +206,7 @@ class Epoch:
         self._cursor.deliver(slot.worker, task, loaded)
         self._stats.add(loaded, slot.worker, task)
         if policy.lookahead_bytes:
+            # The estimate decays, so that one huge batch does not limit the depth for good.
             self._largest_bytes = max(loaded.nbytes, self._largest_bytes * 0.99, 1)
             fitting = int(policy.lookahead_bytes / self._largest_bytes)
             self._depth = max(policy.depth, min(policy.most_depth, fitting))

@@ -1,11 +1,12 @@
-"""Ends every wait: on a death, on the timeout, or by replacing the worker."""
+"""Ends a wait on a death or a timeout, or replaces the worker. With no timeout, it only warns."""
 
-from collections.abc import Callable
 from time import monotonic
 
 from feedline.base import LoaderError, Phase, WorkerCrashed, WorkerTimeout, reports
 from feedline.crew import Crew
-from feedline.pools.protocol import BOOT_SECONDS, Fault
+from feedline.model.stats import Stats
+from feedline.order.cursor import Cursor
+from feedline.pools.protocol import BOOT_SECONDS
 
 STALL_SECONDS = 60.0
 # Deaths, and a Ctrl-C that another thread took, are noticed this often.
@@ -17,8 +18,8 @@ _EARLIER_BATCHES_SECONDS = 0.2
 class Watchdog:
     """Keeps one epoch's clocks, and decides whether a worker is still worth waiting for."""
 
-    def __init__(self, crew: Crew) -> None:
-        self._crew, self._options = crew, crew.job.options
+    def __init__(self, crew: Crew, cursor: Cursor, stats: Stats) -> None:
+        self._crew, self._cursor, self._stats, self._options = crew, cursor, stats, crew.job.options
         self._restarts = 0
         self._heard_at = [monotonic()] * crew.job.policy.workers
         self._silences: dict[int, tuple[float, float, float]] = {}  # since, last look, length
@@ -29,12 +30,15 @@ class Watchdog:
     def hear(self, worker: int) -> None:
         self._heard_at[worker] = monotonic()
 
-    def take_fault(self, worker: int, fault: Fault, replace: Callable[[int], None]) -> None:
-        error = fault.explain(self._crew.whereabouts(worker))
-        if self.death is None and not self._heal(worker, error, replace):
-            self._dead_worker, self._died_at, self.death = worker, monotonic(), self._final(error)
+    def look_at_faults(self) -> None:
+        for worker, fault in list(self._crew.faults.items()):
+            if self.death is None:
+                error = fault.explain(self._crew.whereabouts(worker))
+                if not self._heal(worker, error):
+                    self._dead_worker, self._died_at = worker, monotonic()
+                    self.death = self._final(error)
 
-    def check(self, awaited: int, since: float, replace: Callable[[int], None]) -> float:
+    def check(self, awaited: int, since: float) -> float:
         """Raises if the wait that began at `since` is in vain, or returns how long to go on."""
         now = monotonic()
         if self.death and (
@@ -42,19 +46,17 @@ class Watchdog:
         ):
             raise self.death
         if self._options.in_order:
-            return self._check_silence(awaited, max(since, self._heard_at[awaited]), now, replace)
-        return self.check_all(replace)
+            return self._check_silence(awaited, max(since, self._heard_at[awaited]), now)
+        return self.check_all()
 
-    def check_all(self, replace: Callable[[int], None]) -> float:
+    def check_all(self) -> float:
         """Out of order, others go on delivering, so the loop may never wait for a stuck worker."""
         queues = () if self._options.in_order else self._crew.schedule.queues
         busy = [worker for worker, queue in enumerate(queues) if queue]
-        waits = [self._check_silence(n, self._heard_at[n], monotonic(), replace) for n in busy]
+        waits = [self._check_silence(n, self._heard_at[n], monotonic()) for n in busy]
         return min(waits, default=PATROL_SECONDS)
 
-    def _check_silence(
-        self, worker: int, since: float, now: float, replace: Callable[[int], None]
-    ) -> float:
+    def _check_silence(self, worker: int, since: float, now: float) -> float:
         # A long gap between two looks does not count: the whole job may have been suspended.
         began, looked, silence = self._silences.get(worker, (since, since, 0))
         if began != since:
@@ -75,18 +77,19 @@ class Watchdog:
         if importing and silence < timeout + BOOT_SECONDS:
             return PATROL_SECONDS
         error = reports.timed_out(at, timeout, pool.stack(worker))
-        if not self._heal(worker, error, replace):
+        if not self._heal(worker, error):
             raise self._final(error)
         self._silences.clear()
         return 0
 
-    def _heal(self, worker: int, error: LoaderError, replace: Callable[[int], None]) -> bool:
+    def _heal(self, worker: int, error: LoaderError) -> bool:
         limit = self._options.max_restarts
         if self._restarts == limit or not isinstance(error, WorkerCrashed | WorkerTimeout):
             return False
         self._restarts += 1
         reports.log.warning(reports.restarted(error, self._restarts, limit))
-        replace(worker)
+        self._crew.replace(worker, self._cursor)
+        self._stats.restarts += 1
         self.hear(worker)
         return True
 

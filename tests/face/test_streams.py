@@ -48,13 +48,19 @@ def test_hugging_face(with_torch):
     """
     resumes = """
     for options in [{}, {"num_workers": 2}, {"num_workers": 3, "persistent_workers": True}]:
-        for made in (lambda: stream(6), lambda: stream(2).shuffle(0, buffer_size=5)):
+        for made in (lambda: stream(11), lambda: stream(2).shuffle(0, buffer_size=5)):
             whole = check_resumes(lambda: DataLoader(made(), batch_size=2, **options))
             assert all(sorted(epoch) == list(range(22)) for epoch in whole) and whole[0] != whole[1]
         told = DataLoader(made(), batch_size=2, **options)
         numbers(told)
         told.dataset.set_epoch(2)
         assert numbers(told) == whole[2]
+    import pytest, random
+    masked = lambda: stream(2).map(lambda rows: {"n": [random.randrange(999) for _ in rows["n"]]}, batched=True, batch_size=7)
+    check_resumes(lambda: DataLoader(masked(), batch_size=2, seed=0))
+    one, two = (DataLoader(split_dataset_by_node(stream(2), rank, 2)) for rank in (0, 1))
+    with pytest.raises(ValueError, match="rank is 0 in the state, but 1"):
+        two.set_state_dict(one.state_dict())
     loader = DataLoader(stream(2))
     next(iter(loader))
     assert loader.state_dict()["streams"][0]["anchor"]["state"]["examples_iterable"]
@@ -79,6 +85,8 @@ def test_webdataset(tmp_path):
     for made in (plain, shuffled_first, never_split, wds.WebDataset(urls, shardshuffle=False).map(named).with_epoch(22)):
         for options in [{}, {"num_workers": 2}, {"num_workers": 5}, {"num_workers": 2, "start_method": "thread"}]:
             assert sorted(numbers(DataLoader(made, batch_size=2, **options))) == list(range(22))
+    mix = wds.RoundRobin([plain, wds.WebDataset("0.tar", shardshuffle=False).map(named)])
+    assert numbers(DataLoader(mix, num_workers=2)) == [row["n"] for row in mix]
     resampled = wds.WebDataset(urls, resampled=True, shardshuffle=False).map(named).with_epoch(10)
     assert len(numbers(DataLoader(resampled, num_workers=3))) == 10
     repeatable = lambda: wds.WebDataset(urls, shardshuffle=False).compose(wds.detshuffle(9)).map(named)

@@ -14,7 +14,8 @@ from time import monotonic
 from feedline import _core
 from feedline.base import reports
 
-# No wait here is longer, since a sample may be waiting for the very thread that closes the gate.
+# A closer waits this long for another closer, and as long again for samples. It cannot wait for
+# ever, since a sample may be waiting for the very thread that closes the gate.
 PATIENCE_SECONDS = 5.0
 
 _changed = threading.Condition()
@@ -77,7 +78,8 @@ def closed(for_fork: bool) -> Iterator[None]:
             own.__exit__()
             reopen.callback(own.__enter__)
         with _changed:
-            _changed.wait_for(lambda: not _insiders, PATIENCE_SECONDS)
+            if not _changed.wait_for(lambda: not _insiders, PATIENCE_SECONDS):
+                reports.log.warning(reports.beside_a_sample(PATIENCE_SECONDS, for_fork))
             reopen.callback(_open)
             _insiders.add(me)
             held = [each for each in list(_activities) if for_fork or each.status]

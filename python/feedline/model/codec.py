@@ -18,14 +18,14 @@ class Codec:
     """
 
     def __init__(self, *kinds: type) -> None:
-        self._kinds = (Loaded, Failed, *kinds)
+        self._kinds = (Loaded, *kinds, Failed)  # a message's tag is its place here
         self._numbers = {kind: number for number, kind in enumerate(self._kinds)}
 
     def encode(self, message: Any, dumps: Callable[[Any, int], bytes] = pickle.dumps) -> bytes:
         """For any message but a Loaded. A plain tuple pickles much faster than an instance."""
-        if type(message) is Failed:
-            return dumps((1, remote_error.pack(message.error), *message[1:]), -1)
-        return dumps((self._numbers[type(message)], *message), -1)
+        kind = type(message)
+        values = (remote_error.pack(message.error), *message[1:]) if kind is Failed else message
+        return dumps((self._numbers[kind], *values), -1)
 
     def encode_loaded(self, loaded: Loaded, send_arrays: Callable[[list[Array]], Any]) -> bytes:
         """`send_arrays` returns what `decode`'s `take_arrays` needs to find them."""
@@ -42,7 +42,9 @@ class Codec:
         collate_seconds = monotonic() - loaded.started - loaded.fetch_seconds  # with the sending
         costs = loaded.fetch_seconds, loaded.idle_seconds, loaded.started, loaded.samples
         rest = loaded.nbytes, loaded.slow, loaded.stream and tuple(loaded.stream)
-        return pickle.dumps((0, parts, skipped, collate_seconds, *costs, *rest), -1)
+        return pickle.dumps(
+            (self._numbers[Loaded], parts, skipped, collate_seconds, *costs, *rest), -1
+        )
 
     def decode(self, data: Any, take_arrays: Callable[[Any], list[Array]] = list) -> Any:
         number, *values = pickle.loads(data)

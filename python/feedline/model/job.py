@@ -22,7 +22,7 @@ class Identity:
     id: int
     num_workers: int
     base_seed: int
-    generation: int = 0  # how many workers have had this id before
+    generation: int = 0  # raised for each replacement that is to get new seeds
 
 
 class Framework(Protocol):

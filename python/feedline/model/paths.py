@@ -127,7 +127,7 @@ def _module_of(value: Any) -> object:
     return (value if defined else type(value)).__module__
 
 
-def trace(value: Any, depth: int = 4) -> Any:
+def sketch(value: Any, depth: int = 4) -> Any:
     """A quick sketch of an object, which differs later if its attributes have changed.
 
     It is a hint only: it sees the start of each container, and a few levels deep.
@@ -141,4 +141,4 @@ def trace(value: Any, depth: int = 4) -> Any:
         return id(value)
     sized = next((base for base in (dict, list, tuple, deque, set) if issubclass(kind, base)), None)
     inner = itertools.islice(parts(value, whole=True), _PROBED_ITEMS if sized else None)
-    return sized and sized.__len__(value), [trace(part, depth - 1) for _, part in inner]
+    return sized and sized.__len__(value), [sketch(part, depth - 1) for _, part in inner]

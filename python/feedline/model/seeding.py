@@ -1,4 +1,4 @@
-"""Every way in which the loader seeds random generators, and lends them."""
+"""Derives seeds, and seeds and lends generators. Sources and `order.draws` decide when."""
 
 import contextlib
 import hashlib

@@ -12,7 +12,7 @@ from feedline.order.sampling import Sampling
 class Cursor(abc.ABC):
     """Says which tasks one epoch still has, and counts the batches that have been delivered.
 
-    Nothing else changes that count, or reads and writes its part of the stored state.
+    Nothing else changes that count. A stored state is a saved cursor in a frame.
     """
 
     # Whether a worker's batches depend on its earlier ones, so that its replacement must have its
@@ -25,7 +25,7 @@ class Cursor(abc.ABC):
         self.first_worker: int | None = None  # None where it does not matter
         self.skipped = 0  # samples that max_skipped has left out
         self._pinned = False  # whether set_epoch has chosen `epoch`
-        # The sampler's own count as this epoch began or, until then, as the last one left it.
+        # The sampler's `epoch` when this epoch began; before that, as the previous one left it.
         self._sampler_epoch: int | None = None
         self._salts: seeding.Salts | None = None
         self._first_format = False  # seeding goes on as it was under format 1 of the state
@@ -36,7 +36,7 @@ class Cursor(abc.ABC):
     def open(self, job: Job, sampling: Sampling) -> None:
         """Begins the epoch, or what is left of it. It comes before the workers start."""
         if self.begun:
-            sampling.set_epoch(self._sampler_epoch)
+            sampling.restore_epoch(self._sampler_epoch)
         else:
             self.epoch, self._sampler_epoch = self._numbers(sampling)
         if self._salts is None:
@@ -45,25 +45,28 @@ class Cursor(abc.ABC):
         self.begun = True
 
     def _numbers(self, sampling: Sampling) -> tuple[int, int | None]:
-        """The epoch and the sampler's count, were the epoch to begin now.
+        """The epoch and the sampler's epoch, were the epoch to begin now.
 
         The epoch follows the sampler's, but moves on by itself if nobody has set that.
         """
-        own = sampling.get_epoch()
-        if own is None or own < 0 or self._pinned or self._first_format:
-            return self.epoch, self.epoch if own is None and self._pinned else own
-        rewound = self._sampler_epoch is not None and own < self._sampler_epoch
-        return own if rewound else max(self.epoch, own), own
+        samplers = sampling.get_epoch()
+        told = samplers is None and self._pinned and sampling.takes_epoch  # it keeps that to itself
+        if samplers is None or samplers < 0 or self._pinned or self._first_format:
+            return self.epoch, self.epoch if told else samplers
+        rewound = self._sampler_epoch is not None and samplers < self._sampler_epoch
+        return samplers if rewound else max(self.epoch, samplers), samplers
 
     def save(self, job: Job, sampling: Sampling) -> dict[str, Any]:
-        epoch, own = (self.epoch, self._sampler_epoch) if self.begun else self._numbers(sampling)
+        epoch, samplers = (
+            (self.epoch, self._sampler_epoch) if self.begun else self._numbers(sampling)
+        )
         salts = None if self._salts is None else {k: str(salt) for k, salt in self._salts.items()}
         return {
             "epoch": epoch,
             "begun": self.begun,
             "pinned": self._pinned,
             "skipped": self.skipped,
-            "sampler_epoch": own,
+            "sampler_epoch": samplers,
             "salts": salts,  # as text, because many JSON readers round integers above 2**53
             "first_format": self._first_format,
         }

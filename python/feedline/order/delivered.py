@@ -18,8 +18,8 @@ class Delivered:
     missing: set[int] = field(default_factory=set)
     spans: list[Span] = field(default_factory=list)  # the first steps, if made on other ranks
     first_draw: int | None = None  # its checksum
-    digest: int | None = None  # of the draws below `reached`, unless the first one settles them
-    upcoming: int | None = None  # the same with the next draw, to check the sampler's own state
+    digest: int | None = None  # of the draws below `reached`, or None for a `determined` sampler
+    upcoming: tuple[int, int] | None = None  # a later draw's number, and the digest with it
     checkpoint: Checkpoint | None = None  # the newest with no batch missing before it
 
     def add(self, number: int, draws: Draws | None) -> None:
@@ -58,9 +58,9 @@ class Delivered:
         if self.digest not in (None, draws.digest):
             return None
         if self.upcoming is not None:
-            if (indices := draws.next()) is not END:
-                found.append((self.reached, indices))
-            if draws.digest != self.upcoming:
+            while draws.number <= self.upcoming[0] and (indices := draws.next()) is not END:
+                found.append((draws.number - 1, indices))
+            if draws.digest != self.upcoming[1]:
                 return None
         return found
 
@@ -71,13 +71,14 @@ class Delivered:
             "spans": list(map(list, self.spans)),
             "first_draw": self.first_draw,
             "digest": None if self.digest is None else str(self.digest),
-            "upcoming": None if self.upcoming is None else str(self.upcoming),
+            "upcoming": self.upcoming and [self.upcoming[0], str(self.upcoming[1])],
             "checkpoint": save_checkpoint(self.checkpoint),
         }
 
     @classmethod
     def load(cls, state: Any) -> "Delivered":
         counts = state["reached"], set(state["missing"]), [Span(*each) for each in state["spans"]]
-        digest, upcoming = (state[name] and int(state[name]) for name in ("digest", "upcoming"))
+        digest = state["digest"] and int(state["digest"])
+        upcoming = state["upcoming"] and tuple(map(int, state["upcoming"]))
         checkpoint = load_checkpoint(state["checkpoint"])
         return cls(*counts, state["first_draw"], digest, upcoming, checkpoint)

@@ -12,7 +12,7 @@ from feedline.order.sampler_state import Checkpoint, SamplerState
 from feedline.order.sampling import Sampling
 
 END: Any = object()
-UNKNOWN_ORIGIN: dict[str, Any] = {"held": {}, "global": []}
+UNKNOWN_ORIGIN: dict[str, Any] = {"held": [{}], "global": []}
 _MOST_DRAWS_PER_SEEDING = 64
 
 
@@ -35,16 +35,10 @@ def _held_generators(job: Job, sampling: Sampling) -> dict[str, Any]:
     return paths.name_all({"sampler": sampling.sampler}, found, generators.types(), dataset)
 
 
-def put_back_held_generators(job: Job, sampling: Sampling, origin: dict[str, Any]) -> None:
-    _load(
-        {at: generators.handle(each) for at, each in _held_generators(job, sampling).items()},
-        origin,
-    )
-
-
-def _load(held: dict[str, generators.Generator], origin: dict[str, Any]) -> None:
-    for path in origin["held"].keys() & held.keys():
-        held[path].load(origin["held"][path])
+def put_back_held_generators(job: Job, sampling: Sampling, states: dict[str, str]) -> None:
+    held = _held_generators(job, sampling) if states else {}
+    for path in states.keys() & held.keys():
+        generators.handle(held[path]).load(states[path])
 
 
 class Draws:
@@ -67,7 +61,7 @@ class Draws:
         first_format: bool,
         origin: dict[str, Any] | None = None,
     ) -> None:
-        """Given the `origin` of an earlier pass, this one repeats it."""
+        """Given an earlier pass's `origin`, the global generators are as they were for it."""
         self._job, self._sampling, self._epoch, self._salts = job, sampling, epoch, salts
         self._seeded = job.options.seed is not None
         self._reseeds = self._seeded and first_format
@@ -92,16 +86,18 @@ class Draws:
         self._states: dict[str, Any] = {}
         self._lent = False
         self._observed: list[tuple[dict[str, Any], dict[str, Any]]] = []  # before and after
-        if origin:
-            _load(self._the_users, origin)
-        self._held_at_start = {at: each.get() for at, each in self._the_users.items()}
+        self._held_states = [{at: each.get() for at, each in self._the_users.items()}]
 
     @property
     def origin(self) -> dict[str, Any] | None:
-        """The user's generators as this began, and the global ones before each opening step."""
-        held = {at: self._the_users[at].dump(state) for at, state in self._held_at_start.items()}
+        """Where its random draws began: the user's generators before and after the first draw, and
+        the global ones before each opening step. None if it uses none of those."""
+        held = [
+            {at: self._the_users[at].dump(state) for at, state in states.items()}
+            for states in self._held_states
+        ]
         steps = [self._generators.dump_changed(before, after) for before, after in self._observed]
-        return self._origin or ({"held": held, "global": steps} if held or any(steps) else None)
+        return self._origin or ({"held": held, "global": steps} if held[0] or any(steps) else None)
 
     def open(self, first: int = 0, digest: int = 0) -> None:
         """The sampler's own state may have put it after so many draws, with that digest."""
@@ -122,6 +118,7 @@ class Draws:
                 drawn = next(self._source, END)
         if not self.count:
             self.epoch_after_first = self._sampling.get_epoch()
+            self._held_states.append({at: each.get() for at, each in self._the_users.items()})
         self.count += 1
         if drawn is END:
             self._source = iter(())  # some iterators would start again

@@ -8,7 +8,7 @@ from feedline.base import reports
 from feedline.base.progress import Progress
 from feedline.model import Job
 from feedline.model.seeding import Salts
-from feedline.order.draws import END, UNKNOWN_ORIGIN, Draws
+from feedline.order.draws import END, UNKNOWN_ORIGIN, Draws, put_back_held_generators
 from feedline.order.sampler_state import Checkpoint, SamplerState, load_checkpoint, save_checkpoint
 from feedline.order.sampling import Sampling
 
@@ -30,9 +30,8 @@ class History:
     """
 
     epochs: tuple[PastEpoch, ...] = ()
-    last_digest: int | None = (
-        None  # of the last epoch's draws, if running it again must repeat them
-    )
+    # Of the last epoch's draws, if running it again must repeat them.
+    last_digest: int | None = None
     near_end: Checkpoint | None = None  # the sampler's state after the last epoch's last batch
     at_start: Checkpoint | None = None  # and as this epoch began
 
@@ -74,8 +73,9 @@ def run_again(
     total = sum(each.draws for each in epochs)
     progress, digest = Progress("the sampler's earlier epochs", total, reports.log.warning), 0
     for past in epochs:
-        sampling.set_epoch(past.sampler_epoch)
+        sampling.restore_epoch(past.sampler_epoch)
         start = origin or UNKNOWN_ORIGIN
+        put_back_held_generators(job, sampling, start["held"][0])
         draws = Draws(job, sampling, past.epoch, salts, past.first_format, start)
         with draws.lent():
             draws.open()

@@ -12,7 +12,7 @@ from feedline.model import Job
 from feedline.model.messages import Deferred, Drained, Failed, Fetch, Loaded
 from feedline.order.cursor import Cursor
 from feedline.order.delivered import Delivered
-from feedline.order.draws import END, Draws, put_back_held_generators
+from feedline.order.draws import END, UNKNOWN_ORIGIN, Draws, put_back_held_generators
 from feedline.order.history import History, PastEpoch, run_again
 from feedline.order.sampler_state import SamplerState
 from feedline.order.sampling import Sampling, Span, guarded
@@ -39,7 +39,12 @@ class MapCursor(Cursor):
     def open(self, job: Job, sampling: Sampling) -> None:
         resumes = self.begun
         super().open(job, sampling)
-        self._policy, self._has_own_state = job.policy, sampling.stateful is not None
+        self._has_own_state, self._draws_at_once = (
+            sampling.stateful is not None,
+            job.policy.anonymous,
+        )
+        # Repeated draws borrow the global generators, which only the loop's own thread may do.
+        self._defers = job.policy.defers_draws and not resumes
         if not resumes:
             self._history, self._origin = self._history.starting_now(sampling), None
             self._tasks = guarded(self._drawn(self._open_draws(job, sampling)))
@@ -58,11 +63,11 @@ class MapCursor(Cursor):
 
     def tasks(self, base_seed: int) -> Iterator[Fetch | Deferred | Failed | Drained]:
         tasks = iter(self._next_task, None) if self._has_own_state else self._tasks
-        if not self._policy.anonymous:
+        if not self._draws_at_once:
             return tasks
         first = next(tasks)  # now, before the caller can change the sampler
         later = map(Deferred, itertools.repeat(tasks.__next__))
-        return itertools.chain([first], later if self._policy.defers_draws else tasks)
+        return itertools.chain([first], later if self._defers else tasks)
 
     def _next_task(self) -> Any:
         with self._lock:
@@ -88,15 +93,20 @@ class MapCursor(Cursor):
         yield from self._drawn(draws)
 
     def _repeat_delivered(self, job: Job, sampling: Sampling) -> tuple[Draws, list[Any]]:
+        held = (self._origin or UNKNOWN_ORIGIN)["held"]
         if checkpoint := self._delivered.checkpoint:
-            SamplerState(sampling.stateful).set(checkpoint)
-            draws = self._open_draws(job, sampling, checkpoint.draws, checkpoint.digest)
-            if (undelivered := self._delivered.repeat(draws)) is not None:
-                return draws, undelivered
+            # Its state may leave its generators out, and __iter__ may or may not draw again.
+            for states in reversed(held if held[0] else held[:1]):
+                put_back_held_generators(job, sampling, states)
+                SamplerState(sampling.stateful).set(checkpoint)
+                draws = self._open_draws(job, sampling, checkpoint.draws, checkpoint.digest)
+                if (undelivered := self._delivered.repeat(draws)) is not None:
+                    return draws, undelivered
             # That state does not hold the sampler's position, so we replay the epoch.
         if self._history.at_start:
-            sampling.set_epoch(self._sampler_epoch)
+            sampling.restore_epoch(self._sampler_epoch)
             self._history.set_own_state(job, sampling)
+        put_back_held_generators(job, sampling, held[0])
         draws = self._open_draws(job, sampling)
         if (undelivered := self._delivered.repeat(draws)) is None:
             raise reports.order_not_repeatable(seeded=job.options.seed is not None)
@@ -108,9 +118,9 @@ class MapCursor(Cursor):
     def following(self, job: Job, sampling: Sampling) -> "MapCursor":
         if self._draws is None and not sampling.stateless:  # restored, and left before any draw
             epoch_now = sampling.get_epoch()
-            sampling.set_epoch(self._sampler_epoch)
+            sampling.restore_epoch(self._sampler_epoch)
             self._repeat_delivered(job, sampling)
-            sampling.set_epoch(epoch_now)
+            sampling.restore_epoch(epoch_now)
         cursor, draws = MapCursor(self.epoch + 1), self._draws
         left_at = draws.epoch_after_first if draws else None
         cursor._sampler_epoch = self._sampler_epoch if left_at is None else left_at
@@ -140,8 +150,8 @@ class MapCursor(Cursor):
         elif not self._history.at_start and not sampling.stateless:
             self._run_missed_epochs(job, sampling, current)
         if self._origin and not self.begun:
-            put_back_held_generators(job, sampling, self._origin)
-        sampling.set_epoch(self._sampler_epoch)
+            put_back_held_generators(job, sampling, self._origin["held"][0])
+        sampling.restore_epoch(self._sampler_epoch)
 
     def _run_missed_epochs(self, job: Job, sampling: Sampling, current: "MapCursor") -> None:
         history, salts, draws = self._history, self._salts or {}, current._draws
@@ -159,7 +169,7 @@ class MapCursor(Cursor):
                 raise reports.cannot_go_back("sampler")
 
     def change_ranks(self, ranks: int, batch_size: int) -> None:
-        """Unlike those to come, the steps so far were taken with these ranks and batch size."""
+        """Records that the steps so far were taken with these ranks and this batch size."""
         spans = self._delivered.spans
         if steps := self._delivered.reached - sum(span.steps for span in spans):
             spans.append(Span(ranks, batch_size, steps))
@@ -173,17 +183,22 @@ class MapCursor(Cursor):
             origin = self._draws.origin
             if sampling.random and job.options.seed is None and origin is None:
                 raise reports.order_not_repeatable(seeded=False)  # it has drawn on a device
-            if history.at_start:
+            if history.at_start or delivered.reached:
                 delivered = dataclasses.replace(delivered, upcoming=self._look_ahead(self._draws))
         own = {"origin": origin, "history": history.save()}
         return super().save(job, sampling) | delivered.save() | own
 
-    def _look_ahead(self, draws: Draws) -> int | None:
-        """The digest with the next draw, which shows whether the sampler's state leads to it."""
+    def _look_ahead(self, draws: Draws) -> tuple[int, int] | None:
+        """The newest draw's number and digest, so that those in flight are checked too.
+
+        A sampler's own state needs at least one, to show that it leads to the next batch.
+        """
         with self._lock:
-            if self._delivered.reached not in draws.notes:
+            if self._has_own_state and self._delivered.reached not in draws.notes:
                 self._early.append(next(self._tasks))
-            return draws.notes.get(self._delivered.reached, (None,))[0]
+            notes = draws.notes.copy()
+        newest = max(notes, default=-1)
+        return (newest, notes[newest][0]) if newest >= self._delivered.reached else None
 
     def load(self, state: Any) -> None:
         super().load(state)

@@ -1,4 +1,4 @@
-"""Turns a state of an earlier format into one of today's. This is the only place that knows them.
+"""Turns a state of an earlier format into one of today's.
 
 Format 1 seeded samplers and streams in another way. A migrated state has `first_format` set, under
 which the cursors go on seeding so: for the rest of a stream's epoch, and for all of a sampler's.
@@ -8,12 +8,15 @@ from typing import Any
 
 from feedline.order.draws import is_reseeded_at
 
+# Facts about the loader that format 1 did not store.
+NEW_IN_2 = ("ranks", "order", "the stream's rank")
+
 
 def from_format_1(old: Any) -> dict[str, Any]:
     """Raises KeyError, TypeError or ValueError for what cannot have been saved."""
     loader, epoch, begun = old["loader"], _count(old["epoch"]), bool(old["begun"])
     state = {
-        "loader": {**loader, "ranks": None, "order": None},
+        "loader": {**loader, **dict.fromkeys(NEW_IN_2)},
         "in_order": False,
         "epoch": epoch,
         "begun": begun,

@@ -43,9 +43,10 @@ class Sampling:
     random: bool = False  # known to draw from the global generators
     # Known to draw only before its first batch, and to carry nothing but `epoch` to the next epoch.
     stateless: bool = False
-    determined: bool = False  # and its first batch settles the rest
+    determined: bool = False  # its first batch identifies the whole order, so no digest is kept
     knows_ranks: bool = False  # picks its own rank's part, so all ranks must draw alike
     ranks: int = 1
+    stream_rank: int | None = None  # which part a stream says that it has
     dealer: Dealer | None = None
     needs_epoch: bool = False  # a stream that must be told each epoch, and not just by set_epoch
 
@@ -65,13 +66,13 @@ class Sampling:
         return None if counter is None else int(counter.epoch)
 
     def tell_epoch(self, epoch: int) -> None:
-        """As the user would."""
+        """Calls set_epoch on the outermost layer that has one, as the user would."""
         for layer in self.layers:
             if callable(getattr(layer, "set_epoch", None)):
                 layer.set_epoch(epoch)
                 return
 
-    def set_epoch(self, epoch: int | None) -> None:
+    def restore_epoch(self, epoch: int | None) -> None:
         """Makes get_epoch() give this again."""
         if epoch is None:
             return

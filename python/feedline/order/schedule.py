@@ -35,7 +35,7 @@ class Schedule:
         self.unassigned: deque[Slot] = deque()
         self.queues: list[deque[Slot]] = [deque() for _ in range(workers)]  # not yet answered
         self._in_order, self._most_queued = in_order, most_queued
-        self._holds_back = self.queues[0] if lockstep else ()  # none is taken while it has any
+        self._lockstep = lockstep  # no slot is taken while the one worker is still loading
         self._next_worker = 0
         self._drained: set[int | None] = set()
 
@@ -83,7 +83,7 @@ class Schedule:
 
     def take(self) -> Slot | None:
         slots = self.slots
-        if self._holds_back:
+        if self._lockstep and self.queues[0]:
             return None
         if slots and slots[0].outcome is not None:
             slot = slots.popleft()

@@ -9,7 +9,7 @@ from feedline.model import Job, digests
 from feedline.order.cursor import Cursor
 from feedline.order.history import History
 from feedline.order.map_cursor import MapCursor
-from feedline.order.migration import from_format_1
+from feedline.order.migration import NEW_IN_2, from_format_1
 from feedline.order.sampling import Sampling
 from feedline.order.stream_cursor import StreamCursor
 
@@ -53,18 +53,13 @@ def load(state: Any, job: Job, sampling: Sampling) -> Cursor:
         raise reports.state_was_changed()
     try:
         current = from_format_1(state) if state["version"] == 1 else {**_BLANKS, **state}
-        saved = {name: current["loader"][name] for name in _describe(job, sampling)}
+        saved = dict(current["loader"])
     except (KeyError, TypeError, ValueError) as error:
         raise reports.not_a_state(state) from error
-    epoch_before = sampling.get_epoch()
-    sampling.set_epoch(current["sampler_epoch"])  # the number of batches may depend on it
-    try:
-        moved = _check_fit(saved, _describe(job, sampling), elastic=sampling.dealer is not None)
-        if moved and current["reached"] and not current["in_order"]:
-            raise reports.not_elastic_out_of_order()
-    except ValueError:
-        sampling.set_epoch(epoch_before)
-        raise
+    sampling.restore_epoch(current["sampler_epoch"])  # the number of batches may depend on it
+    moved = _check_fit(saved, _describe(job, sampling), elastic=sampling.dealer is not None)
+    if moved and current["reached"] and not current["in_order"]:
+        raise reports.not_elastic_out_of_order()
     cursor = new_cursor(job)
     cursor.load(current)
     if isinstance(cursor, MapCursor) and moved & {"ranks", "batch_size"}:
@@ -75,11 +70,11 @@ def load(state: Any, job: Job, sampling: Sampling) -> Cursor:
 def _check_fit(saved: dict[str, Any], here: dict[str, Any], elastic: bool) -> set[str]:
     """Returns the parts of the layout that differ, where that is allowed."""
     if saved["ranks"] is None:  # format 1 did not store these
-        saved, elastic = saved | {"ranks": here["ranks"], "order": here["order"]}, False
-    different = [name for name in here if saved[name] != here[name]]
+        saved, elastic = saved | {name: here[name] for name in NEW_IN_2 if name in here}, False
+    different = [name for name in here if saved.get(name) != here[name]]
     for name in different:
         if not (elastic and name in _LAYOUT):
-            raise reports.state_mismatch(name, saved[name], here[name])
+            raise reports.state_mismatch(name, saved.get(name), here[name])
     return set(different)
 
 
@@ -93,6 +88,7 @@ def _describe(job: Job, sampling: Sampling) -> dict[str, Any]:
         "order": sampling.dealer.order if sampling.dealer else None,
         "ranks": sampling.ranks,
         "rank": job.shard or 0,
+        **({"the stream's rank": sampling.stream_rank} if job.iterable else {}),
         "len(dataset)": None if job.iterable else _length(job.dataset),
         "batch_size": batch_size if isinstance(batch_size, int) else None,
         "shuffle": sampling.random or bool(getattr(sampler, "shuffle", False)),

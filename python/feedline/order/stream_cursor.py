@@ -136,7 +136,7 @@ class StreamCursor(Cursor):
         unchecked = not any(each.position.batches for each in self._streams)
         if job.policy.anonymous and marked and unchecked and not job.stream_state_loader:
             raise reports.cannot_go_back("dataset")
-        sampling.set_epoch(self._sampler_epoch)
+        sampling.restore_epoch(self._sampler_epoch)
 
     def save(self, job: Job, sampling: Sampling) -> dict[str, Any]:
         return super().save(job, sampling) | {
@@ -160,6 +160,7 @@ class StreamCursor(Cursor):
 
 def _save_stream(stream: _Stream) -> dict[str, Any]:
     at = stream.position
+    exact = at.anchor is not None and at.anchor.batches == at.batches  # then no more is needed
     return {
         "batches": at.batches,
         "samples": at.samples,
@@ -167,8 +168,8 @@ def _save_stream(stream: _Stream) -> dict[str, Any]:
         "ended": at.ended,
         "anchor": _save_anchor(at.anchor),
         "first_checksums": list(at.first_checksums),
-        "earlier": [] if at.anchor else list(map(list, stream.earlier)),
-        "earlier_anchor": None if at.anchor else _save_anchor(stream.earlier_anchor),
+        "earlier": [] if exact else list(map(list, stream.earlier)),
+        "earlier_anchor": None if exact else _save_anchor(stream.earlier_anchor),
     }
 
 

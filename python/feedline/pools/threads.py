@@ -46,6 +46,7 @@ class _Worker(threading.Thread):
         self.activity = gate.Activity(self.status)
         self.entered = threading.Event()
         self._cpus = affinity.unpinned_cpus()
+        self._dataset = (job.stands_for or job).dataset
         self._job, self._identity, self._events = job, identity, events
 
     def run(self) -> None:
@@ -80,7 +81,7 @@ class _Worker(threading.Thread):
     def _wait_for_forerunners(self) -> None:
         """The dataset need not be safe for two threads, so an earlier epoch's must be out of it."""
         for other, deadline in list(_retiring.items()):
-            while other._job.dataset is self._job.dataset and monotonic() < deadline:
+            while other._dataset is self._dataset and monotonic() < deadline:
                 other.join(_JOIN_SLICE_SECONDS)
                 if self.status.cancelled or not other.is_alive():
                     break

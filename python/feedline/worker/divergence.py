@@ -28,7 +28,7 @@ class Divergence:
         self._dataset = job.dataset
         self._watched = {each: each.fingerprint() for each in map(generators.handle, held)}
         self._drawn_before: set[generators.Generator] = set()  # at the last look
-        self._trace = paths.trace(job.dataset) if held else None
+        self._sketch = paths.sketch(job.dataset) if held else None
         self._opencv_seeded = False
         self._samples = self._next_look = 0
 
@@ -40,7 +40,7 @@ class Divergence:
         with generators.watching(list(self._watched)) as touched:
             yield
         self._watched = {each: each.fingerprint() for each in self._watched if each not in touched}
-        self._trace = paths.trace(self._dataset) if self._watched else None
+        self._sketch = paths.sketch(self._dataset) if self._watched else None
 
     @property
     def watches_samples(self) -> bool:
@@ -66,8 +66,8 @@ class Divergence:
         states = {each: each.fingerprint() for each in self._watched}
         drawn = {each for each, state in states.items() if state != self._watched[each]}
         if drawn:
-            before, self._trace = self._trace, paths.trace(self._dataset)
-            for each in drawn if before == self._trace else drawn & self._drawn_before:
+            before, self._sketch = self._sketch, paths.sketch(self._dataset)
+            for each in drawn if before == self._sketch else drawn & self._drawn_before:
                 each.seed(derive(*self._key, states.pop(each)))
         if drawn or self._samples >= self._next_look:
             self._drawn_before = drawn

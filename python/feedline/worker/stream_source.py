@@ -48,6 +48,22 @@ class StreamSource(Source):
         return self._next_batch(task.size) or Drained(self._has_changed())
 
     def _open(self, opening: Opening, size: int) -> None:
+        anchor, dataset = opening.position.anchor, self._job.dataset
+        if anchor and self._load_state and anchor.batches < opening.position.batches:
+            # If the stream's own state turns out not to be enough, we replay it from the start.
+            fresh = None
+            with contextlib.suppress(Exception):  # it may have none before its first sample
+                fresh = pickle.dumps(dataset.state_dict())
+            if self._reaches_goal(opening, size):
+                return
+            if fresh is None:
+                raise reports.stream_not_repeatable()
+            getattr(dataset, self._load_state)(pickle.loads(fresh))
+            opening = opening._replace(position=opening.position._replace(anchor=None))
+        if not self._reaches_goal(opening, size):
+            raise reports.stream_not_repeatable()
+
+    def _reaches_goal(self, opening: Opening, size: int) -> bool:
         goal = opening.position
         current = opening.current._replace(batches=None if goal.ended else goal.batches)
         passes = [current] if goal.anchor else [*opening.earlier, current]
@@ -65,10 +81,9 @@ class StreamSource(Source):
                 progress.advance()
         self._status.phase = Phase.OPEN
         at = self.position
-        differs = goal.digest is not None and at.digest != goal.digest
+        same = goal.digest in (None, at.digest) and at.samples == goal.samples
         # Nothing is left of a stream that has ended, so its own state is all that matters.
-        if (differs or at.samples != goal.samples) and not (goal.ended and goal.anchor):
-            raise reports.stream_not_repeatable()
+        return same or bool(goal.ended and goal.anchor)
 
     def _compare_first_batch(self, batch: FlatBatch, stored: tuple[int, ...]) -> None:
         """All that a state of format 1 knows of what was delivered."""
@@ -94,7 +109,7 @@ class StreamSource(Source):
             getattr(dataset, self._load_state)(pickle.loads(anchor.state))
             self.position = Position(anchor.batches, anchor.samples, anchor.digest, anchor=anchor)
         self._sketch = self._sketch_dataset() if self._watched else None
-        self._stream = iter(dataset)
+        self._stream, self._newest = iter(dataset), anchor
         self._trusts_state = self._load_state is not None
         if self._trusts_state:
             with contextlib.suppress(Exception):  # it may have none before its first sample
@@ -116,7 +131,9 @@ class StreamSource(Source):
         digest, samples = digests.with_batch(digest or 0, batch, batches), samples + count
         if state is not None:
             drawn = self._seeds.drawn() if self._seeded and not self._pass.first_format else {}
-            anchor = Anchor(batches + 1, samples, digest, state, drawn)
+            # With such draws, a resume starts a batch earlier, to see whether that one comes again.
+            earlier, self._newest = self._newest, Anchor(batches + 1, samples, digest, state, drawn)
+            anchor = earlier if drawn else self._newest
         elif not self._trusts_state:
             anchor = None
         if not batches & (batches + 1):  # after the 1st, 2nd, 4th... batch, which costs little
@@ -133,7 +150,7 @@ class StreamSource(Source):
         return self._state if self._trusts_state else None
 
     def _sketch_dataset(self) -> object:
-        return paths.trace(self._job.dataset), [each.fingerprint() for each in self._held]
+        return paths.sketch(self._job.dataset), [each.fingerprint() for each in self._held]
 
     def _has_changed(self) -> bool:
         """Whether this pass has left something that the next one may depend on."""

@@ -6,6 +6,7 @@
 
 import itertools
 import json
+import os
 import random
 
 import numpy as np
@@ -73,6 +74,24 @@ class KnowsOnlyItsEpoch(Stateful):
     def __iter__(self):
         yield from self.mine(np.random.default_rng(self.epoch).permutation(LENGTH).tolist())
         self.epoch += 1
+
+
+class KeepsItsOrder(Stateful):
+    """Its state leaves out the generator that its later epochs need."""
+
+    def state_dict(self):
+        return {"order": self.order, "at": self.at}
+
+    def load_state_dict(self, state):
+        self.order, self.at = state["order"], state["at"]
+
+    def __iter__(self):
+        if not self.at:
+            self.order = self.rng.permutation(LENGTH).tolist()
+        for batch in list(self.mine(self.order))[self.at :]:
+            self.at += 1
+            yield batch
+        self.at = 0
 
 
 class Unrepeatable(Ranked):
@@ -153,6 +172,15 @@ class StatefulStream(StatefulEndlessStream):
         self.at = 0
 
 
+class StateLeavesOutItsShuffle(StatefulEndlessStream):
+    def __iter__(self):
+        mine = np.random.permutation(range(self.share()[0], LENGTH, self.share()[1])).tolist()
+        while self.at < len(mine):
+            self.at += 1
+            yield noisy(mine[self.at - 1])
+        self.at = 0
+
+
 class StaleState(Split):
     def state_dict(self):
         return {"format": 1}
@@ -176,7 +204,15 @@ KINDS = {
     **{kind.__name__: dealt(kind) for kind in (DistributedBatchSampler, LazyBatchSampler)},
     **{
         kind.__name__: sampled(kind)
-        for kind in (Lazy, SelfSeeding, Endless, Stateful, KnowsOnlyItsEpoch, Unrepeatable)
+        for kind in (
+            Lazy,
+            SelfSeeding,
+            Endless,
+            Stateful,
+            KnowsOnlyItsEpoch,
+            KeepsItsOrder,
+            Unrepeatable,
+        )
     },
     **{
         kind.__name__: streamed(kind)
@@ -187,6 +223,7 @@ KINDS = {
             EndlessStream,
             StatefulEndlessStream,
             StatefulStream,
+            StateLeavesOutItsShuffle,
             StaleState,
             UnrepeatableStream,
         )
@@ -194,7 +231,7 @@ KINDS = {
 }
 
 
-def run(make, lengths, stops=()):
+def run(make, lengths, stops=(), sets_epoch=False):
     """Each epoch's batches. At each (epoch, step) of `stops`, a new loader takes over."""
 
     def take_over(old):
@@ -206,6 +243,8 @@ def run(make, lengths, stops=()):
     for epoch, length in enumerate(lengths):
         if (epoch, -1) in stops and (not epoch or lengths[epoch - 1] is None):
             loader = take_over(loader)
+        if sets_epoch:
+            loader.set_epoch(epoch)
         iterator, batches = iter(loader), []
         while len(batches) != length:
             if (epoch, len(batches)) in stops:
@@ -223,17 +262,20 @@ def samples(batches):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8, phases=[Phase.generate])  # shrinking would fork for minutes
+@settings(
+    max_examples=int(os.environ.get("EXAMPLES", 6)), phases=[Phase.generate]
+)  # shrinking would fork for minutes
 @given(
     ranks=st.integers(1, 3),
     workers=st.integers(0, 3),
     persistent=st.booleans(),
+    sets_epoch=st.booleans(),
     lengths=st.lists(st.none() | st.integers(1, 3), min_size=EPOCHS, max_size=EPOCHS),
     stops=st.sets(
         st.tuples(st.integers(0, EPOCHS - 1), st.integers(-1, 4)), min_size=1, max_size=4
     ),
 )
-def test_both_rules(kind, ranks, workers, persistent, lengths, stops):
+def test_both_rules(kind, ranks, workers, persistent, sets_epoch, lengths, stops):
     def maker(rank, seed):
         options = {"num_workers": workers, "persistent_workers": persistent, "seed": seed}
         return lambda: DataLoader(**KINDS[kind](rank, ranks), **options)
@@ -251,7 +293,7 @@ def test_both_rules(kind, ranks, workers, persistent, lengths, stops):
 
     make = maker(ranks - 1, 0)
     if "Unrepeatable" not in kind:
-        assert run(make, lengths, stops) == run(make, lengths)
+        assert run(make, lengths, stops, sets_epoch) == run(make, lengths, (), sets_epoch)
         return
     expected = sorted(samples(run(make, [None])[0]))
     try:

@@ -79,7 +79,7 @@ def inherited() -> LoaderError:
 
 def state_mismatch(name: str, saved: object, current: object) -> ValueError:
     cure = "Build the loader as it was when the state was saved."
-    if name in ("ranks", "rank"):
+    if "rank" in name:
         cure = (
             "Only DistributedBatchSampler and LazyBatchSampler can go on with other ranks. Else"
             " give each rank the state that it saved, on as many ranks."
@@ -150,7 +150,10 @@ def unknown_format(saved: object, known: int) -> ValueError:
 def order_not_repeatable(seeded: bool) -> ValueError:
     problem = "The sampler's order cannot be repeated, so resuming would lose and repeat samples."
     seed = "Draw only from generators that seed= covers" if seeded else "Pass seed= to DataLoader"
-    cure = f"{seed}, or give the sampler state_dict and set_state_dict. Check its data and epoch."
+    cure = (
+        f"{seed}, or give the sampler state_dict and set_state_dict. Build it as before, from the"
+        " same data and with the same seeds for anything that its constructor shuffles."
+    )
     return curable(ValueError, problem, cure)
 
 

@@ -70,6 +70,7 @@ class ForkServer:
         self._process = process
         self._connection = Connection(os.dup(self._link.fileno()))
         self._lock = threading.RLock()
+        # The cache makes it run once, whether stop() or the finalizer comes first.
         self._stop = functools.cache(
             functools.partial(_stop_server, process, self._link, self._connection)
         )

@@ -33,9 +33,8 @@ class Launcher:
         if job.options.start_method == "fork":
             with gate.closed(for_fork=True):
                 if not job.iterable and (job.policy.reseeds_copies or job.options.seed is not None):
-                    _ = (
-                        job.generators
-                    )  # once here, and not in each worker, whose pages it would copy
+                    # Found once here, and not in each worker, whose pages the search would copy.
+                    _ = job.generators
                 several = job.options.num_workers > 1
                 inheritance = hygiene.Inheritance(list(job.user_code.values()), several)
                 self.cut_connections = bool(inheritance.descriptors.connections)

@@ -39,6 +39,7 @@ class ProcessPool:
         self._reads_all = job.policy.most_queued is not None  # to know which worker is free
         self._workers: list[WorkerHandle] = []
         self._channels: list[_core.Channel] = []  # of those that are not known to be dead
+        self._unreadable: set[WorkerHandle] = set()
         self._recovery = Recovery(
             self._workers, arena, max(job.policy.most_depth, job.policy.depth) + 1
         )
@@ -54,7 +55,7 @@ class ProcessPool:
             raise
 
     def _note_handler(self) -> None:
-        """Workers outlive SIGTERM, and we end them unless the training process handles it."""
+        """Notes whether the program handles SIGTERM. If not, a worker that got one is dead."""
         # Once is enough, since a handler may put the default back when it has run.
         handler = signal.getsignal(signal.SIGTERM)
         self._handles_termination |= callable(handler) or handler is signal.SIG_IGN
@@ -113,7 +114,7 @@ class ProcessPool:
 
     def _read(self, worker: WorkerHandle, events: list[tuple[int, Event]]) -> None:
         try:
-            while (message := worker.receive()) is not None:
+            while worker not in self._unreadable and (message := worker.receive()) is not None:
                 kind = type(message)
                 if kind is Loaded:
                     if message.nbytes >= _SHARED_ARRAY_BYTES:
@@ -126,6 +127,7 @@ class ProcessPool:
                     message = Alive()
                 events.append((worker.identity.id, message))
         except OSError as error:  # this process has no room to map the worker's batch
+            self._unreadable.add(worker)  # its next batch would be taken for that one
             starved = Starved(self._arena.reserved_bytes, error.errno or 0)
             events.append((worker.identity.id, Fault(functools.partial(self._exhausted, starved))))
 
