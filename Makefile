@@ -44,8 +44,10 @@ lint: $(VENV)/.test
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
 
+# Tests start many interpreters, which must not each compile the source anew.
 test: lint
-	$(VENV)/bin/pytest -q -n 3
+	$(VENV)/bin/python -m compileall -q python paddle_ext tests/support
+	$(VENV)/bin/pytest -q -n 4
 
 golden: $(VENV)/.test
 	$(VENV)/bin/pytest -q tests/engine/base/reports --update-golden

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.leftovers import Resources
+from support.scripts import warm_server
 
 settings.register_profile(
     "seeded",
@@ -25,6 +26,7 @@ def pytest_addoption(parser):
 def no_leftovers():
     """Fails the test if it leaves a process, thread, descriptor or mapping behind."""
     resource_tracker.ensure_running()
+    warm_server()
     before = Resources.now()
     yield
     before.assert_restored()

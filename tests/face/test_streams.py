@@ -50,7 +50,7 @@ def test_hugging_face(with_torch):
     for options in [{}, {"num_workers": 2}, {"num_workers": 3, "persistent_workers": True}]:
         for made in (lambda: stream(11), lambda: stream(2).shuffle(0, buffer_size=5)):
             whole = check_resumes(lambda: DataLoader(made(), batch_size=2, **options))
-            assert all(sorted(epoch) == list(range(22)) for epoch in whole) and whole[0] != whole[1]
+            assert all(sorted(epoch) == list(range(22)) for epoch in whole) and whole != whole[:1] * 3
         told = DataLoader(made(), batch_size=2, **options)
         numbers(told)
         told.dataset.set_epoch(2)

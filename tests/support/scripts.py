@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -57,8 +60,40 @@ def program(source):
     return "-c", PRELUDE + textwrap.dedent(source)
 
 
-def run(source, **options):
-    return python(*program(source), **options)
+def run(source, expect=0, **options):
+    if options:
+        return python(*program(source), expect=expect, **options)
+    return run_warm(program(source)[1], "<string>", ["-c"], expect)
+
+
+@functools.cache
+def warm_server():
+    """See warm.py. It ends when this process does."""
+    near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with far:
+        command = [sys.executable, "-m", "support.warm", str(far.fileno())]
+        process = subprocess.Popen(
+            command, pass_fds=[far.fileno()], stdin=subprocess.DEVNULL, env=environment()
+        )
+    near.settimeout(110)
+    return near, process
+
+
+def run_warm(source, file, argv, expect):
+    link, _ = warm_server()
+    with tempfile.TemporaryFile("a+") as out, tempfile.TemporaryFile("a+") as err:
+        request = json.dumps([source, file, argv]).encode()
+        socket.send_fds(link, [request], [out.fileno(), err.fileno()])
+        pid = int(link.recv(20))
+        try:
+            code = int(link.recv(20))
+        except BaseException:
+            os.killpg(pid, signal.SIGKILL)
+            link.recv(20)
+            raise
+        stdout, stderr = (os.pread(each.fileno(), 1 << 24, 0).decode() for each in (out, err))
+    assert expect is None or code == expect, f"{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(argv, code, stdout, stderr)
 
 
 @functools.cache

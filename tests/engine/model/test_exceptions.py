@@ -246,7 +246,7 @@ def test_another_frameworks_tensor_is_named_in_full():
 
 
 def test_ipython_shows_a_workers_frames():
-    cell = """
+    cell = """\
 from paddle_ext.io import DataLoader
 class Data:
     def __len__(self): return 1
@@ -258,4 +258,4 @@ list(DataLoader(Data(), num_workers=1))
     shown = python(
         "-m", "IPython", "--colors=nocolor", "--HistoryManager.enabled=False", "-c", cell, expect=1
     ).stdout
-    assert re.search(r"[: ]7, in __getitem__", shown) and "> 7         return {}[index]" in shown
+    assert re.search(r"[: ]6, in __getitem__", shown) and "> 6     return {}[index]" in shown

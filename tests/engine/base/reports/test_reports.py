@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.scripts import ROOT, python, small_shm
+from support.scripts import ROOT, python, run_warm, small_shm
 
 HERE = Path(__file__).parent
 DOC = ROOT / "docs" / "errors.md"
@@ -49,8 +49,12 @@ def golden(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_report(case, request):
-    prefix = small_shm("10m") if case.startswith("small_mount") else ()
-    report = normalise(python(HERE / "cases.py", case, expect=None, prefix=prefix).stderr)
+    file = HERE / "cases.py"
+    if case.startswith("small_mount"):
+        result = python(file, case, expect=None, prefix=small_shm("10m"))
+    else:
+        result = run_warm(file.read_text(), str(file), [str(file), case], expect=None)
+    report = normalise(result.stderr)
     if request.config.getoption("--update-golden"):
         golden(case).write_text(report)
     assert report == golden(case).read_text()
