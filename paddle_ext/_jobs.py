@@ -57,5 +57,6 @@ def ready_job(loader: Any, first_epoch: bool) -> Job:
         return dataclasses.replace(job, worker_init_fn=init, stands_for=given)
     if job.batched and job.collate_fn is None and job.worker_init_fn is None:
         arrays = as_arrays(job.dataset, options.in_processes)
-        return dataclasses.replace(job, dataset=arrays, stands_for=given)
+        if arrays is not job.dataset:
+            return dataclasses.replace(job, dataset=arrays, stands_for=given)
     return job

@@ -1,6 +1,7 @@
 """One pass over a sampler, made so that it can be repeated."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -81,12 +82,16 @@ class Draws:
         self._the_users = {
             at: generators.handle(each) for at, each in held.items() if at not in ours
         }
-        self._generators = Generators(job.framework, ours)
+        self._ours = ours
         self._origin, self._private = origin, self._seeded or origin is not None
         self._states: dict[str, Any] = {}
         self._lent = False
         self._observed: list[tuple[dict[str, Any], dict[str, Any]]] = []  # before and after
         self._held_states = [{at: each.get() for at, each in self._the_users.items()}]
+
+    @functools.cached_property
+    def _generators(self) -> Generators:
+        return Generators(self._job.framework, self._ours)
 
     @property
     def origin(self) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """A sampler, and what is known about it."""
 
 import contextlib
+import functools
 import itertools
 import numbers
 import threading
@@ -81,7 +82,7 @@ class Sampling:
             with contextlib.suppress(AttributeError):
                 self._counter().epoch = epoch
 
-    @property
+    @functools.cached_property
     def stateful(self) -> Any:
         """The layer that has a state of its own, if any."""
         return next((layer for layer in self.layers if state_loader_of(layer)), None)
