@@ -164,16 +164,20 @@ class Results:
         figure.savefig(file, metadata={"Date": None})
 
 
-def main(file):
+def main(file, *parts):
+    """Given the names of some of the page's tables, it leaves the others as they are."""
     results, page = Results(file), DOCS / "performance.md"
 
     def fill(found):
+        if parts and found[1] not in parts:
+            return found[0]
         return f"<!-- {found[1]} -->\n{getattr(results, found[1])()}<!-- end -->"
 
     page.write_text(re.sub(r"(?s)<!-- (\w+) -->\n.*?<!-- end -->", fill, page.read_text()))
-    results.chart(DOCS / "throughput.svg")
-    print(results.peers())
+    if not parts:
+        results.chart(DOCS / "throughput.svg")
+        print(results.peers())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -71,7 +71,7 @@ def _used_by(code: FunctionType | ModuleType | type) -> Iterator[Any]:
     if not isinstance(code, FunctionType):
         namespace = object.__getattribute__(code, "__dict__")  # wakes no lazy module
         if _package(namespace) not in _FOUNDATIONS and not _is_installed(namespace):
-            yield from [each for each in namespace.values() if type(each) is not ModuleType]
+            yield from [each for each in namespace.copy().values() if type(each) is not ModuleType]
         return
     package = _package(code.__globals__)
     if package in _FOUNDATIONS:

@@ -16,6 +16,8 @@ from feedline.model.holdings import names_in
 _LONG_CONTAINER = 1024
 _PROBED_ITEMS = 16
 _MOST_OBJECTS = 50_000
+_MOST_SKETCHED = 1000
+_CONTAINERS = (dict, list, tuple, deque, set)
 _HOLD_NOTHING = frozenset({int, float, bool, str, bytes, type(None), np.ndarray, types.ModuleType})
 
 Part = tuple[str, Any]
@@ -61,7 +63,7 @@ def parts(value: Any, whole: bool = False) -> Iterator[Part]:
         )
         if not whole and base.__len__(value) > _LONG_CONTAINER:
             items = itertools.islice(items, _PROBED_ITEMS)
-        for key, item in items if whole else list(items):
+        for key, item in list(items):
             if whole or type(item) not in _HOLD_NOTHING:
                 # Other keys' text can hold addresses, and paths must be equal between runs.
                 yield f"[{key!r}]" if type(key) in (int, str) else "[...]", item
@@ -127,18 +129,27 @@ def _module_of(value: Any) -> object:
     return (value if defined else type(value)).__module__
 
 
-def sketch(value: Any, depth: int = 4) -> Any:
-    """A quick sketch of an object, which differs later if its attributes have changed.
+def sketch(root: Any) -> list[object]:
+    """A quick record of an object, which differs later if its attributes have changed.
 
-    It is a hint only: it sees the start of each container, and a few levels deep.
+    It is a hint only: it sees the start of each container, and the nearest thousand values.
     """
-    kind = type(value)
-    if kind in (int, float, bool, str, type(None)):
-        return repr(value)
-    if kind is np.ndarray:
-        return id(value), value.flat[:_PROBED_ITEMS].tobytes()
-    if not depth or issubclass(kind, type | types.ModuleType):
-        return id(value)
-    sized = next((base for base in (dict, list, tuple, deque, set) if issubclass(kind, base)), None)
-    inner = itertools.islice(parts(value, whole=True), _PROBED_ITEMS if sized else None)
-    return sized and sized.__len__(value), [sketch(part, depth - 1) for _, part in inner]
+    marks: list[object] = []
+    frontier, seen = deque([root]), set()
+    while frontier and len(marks) < _MOST_SKETCHED:
+        kind = type(value := frontier.popleft())
+        if kind in (int, float, bool, str, type(None)):
+            marks.append(value)  # in a list even NaN equals itself
+        elif kind is np.ndarray:
+            marks.append((id(value), value.flat[:_PROBED_ITEMS].tobytes()))
+        elif id(value) not in seen and not issubclass(kind, type | types.ModuleType):
+            seen.add(id(value))
+            base: Any = next((each for each in _CONTAINERS if issubclass(kind, each)), None)
+            if base is None:
+                frontier.extend(part for _, part in parts(value))
+                continue
+            marks.append(base.__len__(value))
+            items = dict.values(value) if base is dict else base.__iter__(value)
+            with contextlib.suppress(RuntimeError):  # another thread has just resized it
+                frontier.extend(itertools.islice(items, _PROBED_ITEMS))
+    return marks

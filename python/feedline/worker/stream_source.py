@@ -51,9 +51,7 @@ class StreamSource(Source):
         anchor, dataset = opening.position.anchor, self._job.dataset
         if anchor and self._load_state and anchor.batches < opening.position.batches:
             # If the stream's own state turns out not to be enough, we replay it from the start.
-            fresh = None
-            with contextlib.suppress(Exception):  # it may have none before its first sample
-                fresh = pickle.dumps(dataset.state_dict())
+            fresh = self._pickled_state()
             if self._reaches_goal(opening, size):
                 return
             if fresh is None:
@@ -102,7 +100,7 @@ class StreamSource(Source):
             dataset.set_epoch(current.dataset_epoch)
         if self._seeded or self._watched:
             self._seeds.begin(current, opening.salts, anchor.generators if anchor else {})
-        self.position, self._state = Position(changed=changed), None
+        self.position = Position(changed=changed)
         if anchor:
             if self._load_state is None:
                 raise reports.state_has_no_taker("dataset")
@@ -111,9 +109,7 @@ class StreamSource(Source):
         self._sketch = self._sketch_dataset() if self._watched else None
         self._stream, self._newest = iter(dataset), anchor
         self._trusts_state = self._load_state is not None
-        if self._trusts_state:
-            with contextlib.suppress(Exception):  # it may have none before its first sample
-                self._state = pickle.dumps(dataset.state_dict())
+        self._state = self._pickled_state() if self._trusts_state else None
 
     def _next_batch(self, size: int) -> FlatBatch | None:
         collator, (batches, samples, digest, _, anchor, changed, _) = self._collator, self.position
@@ -144,10 +140,16 @@ class StreamSource(Source):
     def _read_state(self) -> bytes | None:
         """A state that a whole batch has not changed does not say where the stream is."""
         self._status.phase = Phase.OPEN
-        before, self._state = self._state, pickle.dumps(self._job.dataset.state_dict())
+        before, self._state = self._state, self._pickled_state()
         self._status.phase = Phase.COLLATE
-        self._trusts_state = self._state != before
+        self._trusts_state = self._state not in (None, before)
         return self._state if self._trusts_state else None
+
+    def _pickled_state(self) -> bytes | None:
+        # It may have none before its first sample. And a program that never saves must not fail.
+        with contextlib.suppress(Exception):
+            return pickle.dumps(self._job.dataset.state_dict())
+        return None
 
     def _sketch_dataset(self) -> object:
         return paths.sketch(self._job.dataset), [each.fingerprint() for each in self._held]

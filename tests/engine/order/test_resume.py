@@ -479,3 +479,16 @@ def test_a_state_of_format_1_can_be_saved_again():
         second.set_state_dict(through_json(first.state_dict()))
         assert seen + as_lists(second) == stored["then"][0]
         assert name == "replay" or as_lists(second) == stored["then"][1]
+
+
+def test_a_stream_whose_state_cannot_be_read_loads_and_is_replayed():
+    class Unsupported(Stream):
+        def state_dict(self):
+            raise NotImplementedError
+
+        load_state_dict = state_dict
+
+    first, second = (DataLoader(Unsupported(identity)) for _ in range(2))
+    next(iter(first))
+    second.set_state_dict(first.state_dict())
+    assert values(second) == list(range(1, 8))
