@@ -26,7 +26,7 @@ def pytest_addoption(parser):
 def no_leftovers():
     """Fails the test if it leaves a process, thread, descriptor or mapping behind."""
     resource_tracker.ensure_running()
-    warm_server()
+    warm_server("")
     before = Resources.now()
     yield
     before.assert_restored()

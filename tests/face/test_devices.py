@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.scripts import TESTS, environment, run
+from support.scripts import TESTS, environment, program, run, run_warm
 
 PRELUDE = """
     from support.data import Samples, block, values
@@ -33,8 +33,9 @@ def on_simdev(plugin, tmp_path):
     def on_simdev(source, copy_ms=0):
         log = tmp_path / "log"
         log.write_text("")
-        variables = {"CUSTOM_DEVICE_ROOT": plugin, "SIMDEV_LOG": log, "SIMDEV_COPY_MS": copy_ms}
-        return run(PRELUDE + source, **{name: str(value) for name, value in variables.items()})
+        variables = {"SIMDEV_LOG": str(log), "SIMDEV_COPY_MS": str(copy_ms)}
+        code = program(f"    os.environ.update({variables})\n{PRELUDE}{source}")[1]
+        return run_warm(code, "<string>", ["-c"], expect=0, plugins=str(plugin))
 
     return on_simdev
 

@@ -67,20 +67,23 @@ def run(source, expect=0, **options):
 
 
 @functools.cache
-def warm_server():
-    """See warm.py. It ends when this process does."""
+def warm_server(plugins):
+    """See warm.py. It ends when this process does. Paddle loads devices' plug-ins on import."""
     near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with far:
         command = [sys.executable, "-m", "support.warm", str(far.fileno())]
         process = subprocess.Popen(
-            command, pass_fds=[far.fileno()], stdin=subprocess.DEVNULL, env=environment()
+            command,
+            pass_fds=[far.fileno()],
+            stdin=subprocess.DEVNULL,
+            env=environment(**({"CUSTOM_DEVICE_ROOT": plugins} if plugins else {})),
         )
     near.settimeout(110)
     return near, process
 
 
-def run_warm(source, file, argv, expect):
-    link, _ = warm_server()
+def run_warm(source, file, argv, expect, plugins=""):
+    link, _ = warm_server(plugins)
     with tempfile.TemporaryFile("a+") as out, tempfile.TemporaryFile("a+") as err:
         request = json.dumps([source, file, argv]).encode()
         socket.send_fds(link, [request], [out.fileno(), err.fileno()])

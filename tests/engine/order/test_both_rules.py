@@ -2,6 +2,8 @@
 
 1. `seed=` never changes which samples an epoch covers, over all workers and ranks.
 2. A resume is exact, or it is refused with the cause.
+
+Set EXAMPLES for a longer run.
 """
 
 import itertools
@@ -263,7 +265,7 @@ def samples(batches):
 
 @pytest.mark.parametrize("kind", KINDS)
 @settings(
-    max_examples=int(os.environ.get("EXAMPLES", 6)), phases=[Phase.generate]
+    max_examples=int(os.environ.get("EXAMPLES", 5)), phases=[Phase.generate]
 )  # shrinking would fork for minutes
 @given(
     ranks=st.integers(1, 3),

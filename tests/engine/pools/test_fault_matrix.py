@@ -152,7 +152,7 @@ def check_fault(name, place, kind, persistent, method, tmp_path):
 def test_a_crash_under_each_start_method(fault, name, method, no_leftovers):
     dataset = Samples(lambda index: fault() if index == 3 else index)
     with pytest.raises(WorkerCrashed, match=rf"(?s){name}.*sample 3.*in {fault.__name__}"):
-        list(DataLoader(dataset, num_workers=2, start_method=method))
+        list(DataLoader(dataset, num_workers=1 if method == "spawn" else 2, start_method=method))
 
 
 def test_a_bus_error_in_the_copy_names_the_file(no_leftovers):

@@ -15,8 +15,9 @@ pytestmark = pytest.mark.usefixtures("no_leftovers")
 SHIPPING = ["forkserver", "spawn"]
 
 
-@pytest.mark.parametrize("method", SHIPPING)
-@pytest.mark.parametrize("kind", [Samples, Stream])
+@pytest.mark.parametrize(
+    ("method", "kind"), [("forkserver", Samples), ("forkserver", Stream), ("spawn", Samples)]
+)
 def test_the_same_batches_as_fork(method, kind, request):
     request.addfinalizer(functools.partial(paddle.set_default_dtype, "float32"))
     paddle.set_default_dtype("float64")

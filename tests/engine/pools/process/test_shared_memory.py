@@ -100,17 +100,17 @@ def test_ten_thousand_fields(size):
     assert list(batch) == list(range(10_000))
 
 
-def test_a_hundred_thousand_kept_batches_under_256_descriptors():
+def test_a_hundred_thousand_kept_batches_under_128_descriptors():
     run("""
         import resource
         from support.data import Samples, values
         from support.leftovers import mappings
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
         dataset = Samples(lambda index: np.full(1024, index, np.int32), 100_000)
         kept = list(DataLoader(dataset, num_workers=2))
         assert len(mappings()) < 10
-        kept += [next(iter(DataLoader(dataset, num_workers=1))) for _ in range(300)]
-        assert values(kept) == [*range(100_000), *[0] * 300]
+        kept += [next(iter(DataLoader(dataset, num_workers=1))) for _ in range(140)]
+        assert values(kept) == [*range(100_000), *[0] * 140]
     """)
 
 
