@@ -79,6 +79,7 @@ def warm_server(plugins):
             env=environment(**({"CUSTOM_DEVICE_ROOT": plugins} if plugins else {})),
         )
     near.settimeout(110)
+    near.recv(20)  # its imports start processes, which a test would take for its own leftovers
     return near, process
 
 

@@ -32,6 +32,7 @@ def serve(link):
 
 
 with socket.socket(fileno=int(sys.argv[1])) as link:
+    link.send(b"ready")
     source, file, sys.argv = serve(link)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 this, main = sys.modules["__main__"], types.ModuleType("__main__")

@@ -21,7 +21,7 @@ def on_release(owner: object, cleanup: Callable[[], None]) -> None:
     back until no Python code is left in it, so that the interrupt reaches the user's own code.
     """
     key = object()
-    callback = functools.partial(_core.uninterrupted, functools.partial(_run, key))
+    callback = functools.partial(_core.uninterrupted, functools.partial(_run, key, os.getpid()))
     _cleanups[key] = weakref.ref(owner, callback), cleanup
 
 
@@ -31,8 +31,9 @@ def leave_if_exiting() -> None:
         raise SystemExit
 
 
-def _run(key: object) -> None:
-    if entry := _cleanups.pop(key, None):
+def _run(key: object, pid: int) -> None:
+    # In a forked child, the garbage collector can run before the handler below has disowned them.
+    if pid == os.getpid() and (entry := _cleanups.pop(key, None)):
         entry[1]()
 
 
@@ -41,7 +42,7 @@ def _run_all() -> None:
     global exiting
     exiting = True
     for key in reversed(list(_cleanups)):
-        _core.uninterrupted(functools.partial(_run, key))
+        _core.uninterrupted(functools.partial(_run, key, os.getpid()))
 
 
 _inherited: list[object] = []

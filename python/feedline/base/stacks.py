@@ -32,8 +32,8 @@ def user_traceback(trace: TracebackType | None, *hidden: str) -> TracebackType |
         if not trace.tb_frame.f_code.co_filename.startswith((_ENGINE_DIRECTORY, *hidden)):
             entries.append(trace)
         trace = trace.tb_next
-    for entry in reversed(entries):
-        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    for entry in reversed(entries):  # Ctrl-C can strike at an instruction that has no line
+        trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno or 0)
     return trace
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import gc
 import os
 import signal
 import sys
@@ -107,7 +106,6 @@ class Inheritance:
 
     def cure(self) -> None:
         """In the child."""
-        gc.freeze()  # or collecting the parent's garbage would run its finalizers here
         affinity.openmp_cpus()  # Intel's OpenMP pins again when first asked, so ask before we unpin
         affinity.run_on(self._cpus)
         restrict_environment()

@@ -1,6 +1,7 @@
 """Starting and reaping child processes, without multiprocessing's hold on them."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -71,14 +72,23 @@ class ChildProcess:
 
 
 def fork(inheritance: hygiene.Inheritance, target: Callable[[], None]) -> ChildProcess:
-    parent = os.getpid()
+    parent, collects = os.getpid(), gc.isenabled()
 
     def run() -> None:
+        gc.freeze()
+        if collects:
+            gc.enable()
         inheritance.cure()
         hygiene.become_worker(parent, inheritance.handled_signals)
         target()
 
-    return ChildProcess("fork", run)
+    # The child must not collect the parent's garbage, whose finalizers would run twice.
+    gc.disable()
+    try:
+        return ChildProcess("fork", run)
+    finally:
+        if collects:
+            gc.enable()
 
 
 def spawn(target: Callable[[socket.socket], None], link: socket.socket) -> ChildProcess:

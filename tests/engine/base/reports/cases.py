@@ -169,7 +169,12 @@ def stream_is_not_split():
 
 def debugger():
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
-    load(Photos(lambda: breakpoint() or time.sleep(0)))
+
+    def look_around():
+        breakpoint()
+        return Photos()[0]
+
+    load(Photos(look_around))
 
 
 def connection_from_the_parent():

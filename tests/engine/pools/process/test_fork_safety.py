@@ -17,7 +17,7 @@ import threadpoolctl
 
 from paddle_ext.io import DataLoader
 from support.data import Samples, block, report, values
-from support.scripts import run
+from support.scripts import python, run
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -417,3 +417,25 @@ def test_workers_that_cannot_start_leave_nothing():
             resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
         before.assert_restored()
     """)
+
+
+def test_a_child_that_collects_at_once_leaves_the_parents_workers_alone():
+    result = python(
+        "-c",
+        """
+import gc, os
+os.register_at_fork(after_in_child=gc.collect)
+from support.bare import begin, firsts, singles
+import weakref
+gc.disable()
+cycle = [begin(int, singles(50), num_workers=1)]
+cycle.append(cycle)
+epoch = weakref.ref(cycle[0])
+del cycle
+if os.fork() == 0:
+    os._exit(0)
+os.wait()
+assert list(firsts(epoch())) == list(range(50))
+""",
+    )
+    assert result.stderr == ""
