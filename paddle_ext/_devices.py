@@ -1,5 +1,6 @@
 """Puts batches on their place, copying the next ones while the training step runs."""
 
+import contextlib
 import queue
 import threading
 import weakref
@@ -173,7 +174,8 @@ class Delivery:
                 raise reports.copy_timed_out(str(copy.place), self._timeout)
             if not self._timeout and waited - step < STALL_SECONDS <= waited:
                 reports.log.warning(reports.copy_stalled(str(copy.place), STALL_SECONDS))
-            futures.wait([copy.future], step)
+            with contextlib.suppress(futures.TimeoutError, futures.CancelledError):
+                copy.future.exception(step)
             waited += step
         if copy.future.cancelled():
             lifetime.leave_if_exiting()
