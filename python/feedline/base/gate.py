@@ -20,7 +20,8 @@ PATIENCE_SECONDS = 5.0
 
 _changed = threading.Condition()
 _insiders: set[int | None] = set()  # the thread that has closed the gate, and those it has let in
-_activities: weakref.WeakSet["Activity"] = weakref.WeakSet()
+# Not a WeakSet, whose callback is Python code in which a Ctrl-C would be lost.
+_activities: set[weakref.ref["Activity"]] = set()
 
 
 class Activity:
@@ -32,7 +33,8 @@ class Activity:
         self.thread: int | None = None
         self.inside = self.held = False
         self.overdue = False  # it has outlasted a wait, and is not worth another
-        _activities.add(self)
+        _activities.difference_update([each for each in list(_activities) if each() is None])
+        _activities.add(weakref.ref(self))
 
     def __enter__(self) -> None:
         # It says that it is inside before it looks, and the closer does the reverse. So one of
@@ -74,7 +76,7 @@ def closed(for_fork: bool) -> Iterator[None]:
         return
     with contextlib.ExitStack() as reopen:
         # A dataset may itself use a loader, on one of our threads.
-        for own in [each for each in list(_activities) if each.thread == me and each.inside]:
+        for own in [each for each in _living() if each.thread == me and each.inside]:
             own.__exit__()
             reopen.callback(own.__enter__)
         with _changed:
@@ -82,7 +84,7 @@ def closed(for_fork: bool) -> Iterator[None]:
                 reports.log.warning(reports.beside_a_sample(PATIENCE_SECONDS, for_fork))
             reopen.callback(_open)
             _insiders.add(me)
-            held = [each for each in list(_activities) if for_fork or each.status]
+            held = [each for each in _living() if for_fork or each.status]
             for each in held:
                 each.hold(True)
             deadline = monotonic() + PATIENCE_SECONDS
@@ -95,10 +97,14 @@ def closed(for_fork: bool) -> Iterator[None]:
         yield
 
 
+def _living() -> list[Activity]:
+    return [activity for each in list(_activities) if (activity := each())]
+
+
 def _open() -> None:
     with _changed:
         _insiders.clear()
-        for each in list(_activities):
+        for each in _living():
             each.hold(False)
         _changed.notify_all()
 

@@ -68,6 +68,8 @@ class ChildProcess:
         exit_code: int | None = self._process.exitcode
         if exit_code is not None:
             self._process.close()
+        # Dropping it runs a callback that would swallow a Ctrl-C, which our callers are deferring.
+        self._process = None
         return exit_code
 
 
