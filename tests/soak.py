@@ -171,7 +171,8 @@ def ctrl_c_after(seconds):
 
     threading.Thread(target=press, daemon=True).start()
     armed.set()
-    yield
+    with contextlib.suppress(WorkerCrashed):  # of an earlier strike; the interrupt is still to come
+        yield
     for _ in range(5000):
         time.sleep(0.001)
     raise AssertionError("Ctrl-C was lost")

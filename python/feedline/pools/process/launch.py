@@ -1,6 +1,7 @@
 """The three ways to start a worker process."""
 
 import contextlib
+import functools
 import os
 import pickle
 import socket
@@ -36,7 +37,8 @@ class Launcher:
                     # Found once here, and not in each worker, whose pages the search would copy.
                     _ = job.generators
                 several = job.options.num_workers > 1
-                inheritance = hygiene.Inheritance(list(job.user_code.values()), several)
+                note = functools.partial(hygiene.Inheritance, list(job.user_code.values()), several)
+                inheritance = _core.uninterrupted(note)  # it has the user's sockets on loan
                 self.cut_connections = bool(inheritance.descriptors.connections)
                 yield lambda setup, fds, _: processes.fork(
                     inheritance, lambda: serve.serve(setup, fds, lambda: _inherit(job))

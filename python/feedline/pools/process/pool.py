@@ -47,7 +47,7 @@ class ProcessPool:
         self._handles_termination = False
         self._note_handler()
         size = job.policy.workers
-        fill_standard_descriptors()
+        _core.uninterrupted(fill_standard_descriptors)
         try:
             self._start([Identity(number, size, base_seed) for number in range(size)])
         except BaseException:
