@@ -79,7 +79,8 @@ class Descriptors:
             pooled = _in_client_pools(user_code)
             self.connections = {fd: each for fd, each in self.connections.items() if fd in pooled}
         if self.connections:  # a log handler only writes, and would drop a record to reconnect
-            for each in holdings.held_by([logging.root], (socket.socket,)):
+            loggers = logging.root, logging.root.manager.loggerDict
+            for each in holdings.held_by(loggers, (socket.socket,)):
                 self.connections.pop(each.fileno(), None)
         # Workers may write to these one after another, which only works with a shared offset.
         writable = {file.fd: file for file in self._files if file.writes_at_offset}

@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import http.server
+import logging.handlers
 import multiprocessing
 import os
 import signal
@@ -439,3 +440,15 @@ assert list(firsts(epoch())) == list(range(50))
 """,
     )
     assert result.stderr == ""
+
+
+def test_a_log_handlers_connection_loses_no_record():
+    log = logging.getLogger("over a socket")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        log.addHandler(handler := logging.handlers.SocketHandler(*server.getsockname()))
+        log.warning("RECORD")
+        list(DataLoader(Samples(lambda _: log.warning("RECORD")), num_workers=2))
+        log.removeHandler(handler)
+        handler.close()
+        with server.accept()[0] as link, link.makefile("rb") as received:
+            assert received.read().count(b"RECORD") >= 9
