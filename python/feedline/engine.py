@@ -11,6 +11,7 @@ from feedline.model.stats import Stats
 from feedline.order import state
 from feedline.order.cursor import Cursor
 from feedline.order.sampling import Sampling
+from feedline.order.stream_cursor import StreamCursor
 from feedline.pools.factory import PoolFactory
 from feedline.pools.protocol import Ending
 
@@ -72,9 +73,8 @@ class Engine:
 
     def _cursor_for(self, job: Job, sampling: Sampling, moves_on: bool) -> Cursor:
         cursor = self._cursor or state.new_cursor(job)
-        fresh = state.new_cursor(job, cursor.epoch + 1 if moves_on else cursor.epoch)
-        if type(cursor) is not type(fresh):  # the loader has been given another kind of dataset
-            return fresh
+        if isinstance(cursor, StreamCursor) != job.iterable:  # it has another kind of dataset now
+            return state.new_cursor(job, cursor.epoch + 1 if moves_on else cursor.epoch)
         return cursor.following(job, sampling) if moves_on else cursor
 
     def _crew_for(self, job: Job, cursor: Cursor) -> Crew:

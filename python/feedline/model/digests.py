@@ -25,7 +25,7 @@ def first_draw(indices: Any) -> int:
 
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple | np.ndarray):
-            return [plain(item) for item in value]
+            return [item if type(item) is int else plain(item) for item in value]
         if isinstance(value, numbers.Integral):
             return int(value)
         return str(value) if isinstance(value, str) else None

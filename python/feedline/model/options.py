@@ -18,7 +18,7 @@ NOT_GIVEN: Any = enum.Enum("Argument", "NOT_GIVEN").NOT_GIVEN  # type: ignore[at
 
 
 def require_integer(name: str, value: object, least: int) -> None:
-    if not isinstance(value, numbers.Integral):
+    if not isinstance(value, int | numbers.Integral):  # the first is much quicker to check
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value!r}")
@@ -46,7 +46,7 @@ class Options:
         if self.seed is not None:
             require_integer("seed", self.seed, 0)
             object.__setattr__(self, "seed", int(self.seed))
-        if not isinstance(self.timeout, numbers.Real):
+        if not isinstance(self.timeout, int | numbers.Real):
             raise TypeError(f"timeout must be a number of seconds, not {self.timeout!r}")
         if not float(self.timeout) >= 0:
             raise ValueError(f"timeout must be at least 0, not {self.timeout!r}")
