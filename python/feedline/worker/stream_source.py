@@ -98,7 +98,7 @@ class StreamSource(Source):
         changed = self._sketch is not None and self._has_changed()
         if current.dataset_epoch is not None:
             dataset.set_epoch(current.dataset_epoch)
-        if self._seeded or self._watched:
+        if self._seeded or (self._watched and self._job.policy.persistent):
             self._seeds.begin(current, opening.salts, anchor.generators if anchor else {})
         self.position = Position(changed=changed)
         if anchor:
