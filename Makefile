@@ -5,12 +5,17 @@ PADDLE ?= paddlepaddle
 VENV ?= .venv
 # Further packages. The tests of torch's streams and generators are skipped without torch.
 WITH ?=
+# Which benchmarks to run, such as PART=images,arrow. docs/performance.md lists the parts.
+PART ?= all
 BENCH_VENV = .venv-bench
 ECOSYSTEM_VENV = .venv-ecosystem
 
 CORE = $(wildcard csrc/*/*.*) setup.py pyproject.toml
-# The parts of the core that do not use Python, and their stress test.
-NATIVE = $(wildcard csrc/os/*.cc csrc/arena/*.cc csrc/ipc/*.cc) tests/native/stress.cc
+# Each program in tests/native stresses parts of the core that do not use Python.
+NATIVE_stress = $(wildcard csrc/os/*.cc csrc/arena/*.cc csrc/ipc/*.cc)
+NATIVE_cache = $(wildcard csrc/cache/*.cc)
+NATIVE_image = $(wildcard csrc/image/*.cc)
+NATIVE = $(basename $(notdir $(wildcard tests/native/*.cc)))
 SANITIZERS = thread address,undefined
 
 # $(call install,directory,extra): builds the core, with warnings as errors
@@ -25,8 +30,10 @@ $(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
 	$(call install,$(VENV),$*)
 	touch $@
 
-$(BENCH_VENV)/.ready: $(CORE)
+$(BENCH_VENV)/.ready: $(CORE) $(wildcard benchmarks/*.txt)
 	$(call install,$(BENCH_VENV),bench)
+	$(BENCH_VENV)/bin/python -m pip install --quiet --no-warn-conflicts -r benchmarks/requirements.txt
+	$(BENCH_VENV)/bin/python -m pip install --quiet --no-deps -r benchmarks/suites.txt
 	touch $@
 
 $(ECOSYSTEM_VENV)/.ready: $(CORE) $(wildcard tests/ecosystem/*.txt)
@@ -37,6 +44,7 @@ $(ECOSYSTEM_VENV)/.ready: $(CORE) $(wildcard tests/ecosystem/*.txt)
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/python -W 'ignore:No ccache' examples/train_digits.py
+	$(VENV)/bin/python -W 'ignore:No ccache' examples/image_folder.py
 
 lint: $(VENV)/.test
 	$(VENV)/bin/ruff check .
@@ -57,12 +65,14 @@ soak: $(VENV)/.test
 	$(VENV)/bin/python tests/soak.py --epochs 2000 --workers 16 --seed 1
 
 # Older sanitizer runtimes cannot cope with newer kernels' address randomisation, hence setarch.
-sanitize:
+sanitize: $(NATIVE:%=sanitize-%)
+
+sanitize-%:
 	mkdir -p build
 	set -e; for sanitizer in $(SANITIZERS); do \
 	  $(CXX) -std=c++17 -O1 -g -Wall -Wextra -Werror -pthread -Icsrc -fsanitize=$$sanitizer \
-	    -fno-sanitize-recover=all $(NATIVE) -o build/stress; \
-	  TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize build/stress; \
+	    -fno-sanitize-recover=all $(NATIVE_$*) tests/native/$*.cc -o build/$*; \
+	  TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize build/$*; \
 	done
 
 packaging:
@@ -76,5 +86,5 @@ ecosystem: $(ECOSYSTEM_VENV)/.ready
 
 bench: $(BENCH_VENV)/.ready
 	mkdir -p build
-	$(BENCH_VENV)/bin/pytest -q benchmarks --timeout 300 --benchmark-quiet --benchmark-json build/bench.json
+	$(BENCH_VENV)/bin/pytest -q benchmarks --part '$(PART)' --timeout 300 --benchmark-quiet --benchmark-json build/bench.json
 	$(BENCH_VENV)/bin/python benchmarks/report.py build/bench.json

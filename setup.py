@@ -15,24 +15,29 @@ STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Werror"] if os.environ.get("FEEDLINE
 # The header is found without importing tvm_ffi, which would load its native libraries.
 DLPACK_INCLUDE = distribution("apache-tvm-ffi").locate_file("tvm_ffi/include")
 
+# Each extension has one file of bindings, and these folders.
+FOLDERS = {"core": ["os", "arena", "ipc", "batch"], "cache": ["cache"], "image": ["image"]}
+
+
+def extension(name: str) -> Pybind11Extension:
+    sources = [file for folder in FOLDERS[name] for file in sorted(glob(f"csrc/{folder}/*.cc"))]
+    return Pybind11Extension(
+        f"feedline._{name}",
+        [f"csrc/bindings/{name}.cc", *sources],
+        depends=sorted(glob("csrc/**/*.h", recursive=True)),
+        include_dirs=["csrc"],
+        cxx_std=17,
+        include_pybind11=False,
+        extra_compile_args=[
+            "-O2",
+            f"-isystem{numpy.get_include()}",
+            f"-isystem{get_include()}",
+            f"-isystem{DLPACK_INCLUDE}",
+            *STRICT,
+        ],
+        extra_link_args=["-pthread"],
+    )
+
+
 ParallelCompile().install()
-setup(
-    ext_modules=[
-        Pybind11Extension(
-            "feedline._core",
-            sorted(glob("csrc/**/*.cc", recursive=True)),
-            depends=sorted(glob("csrc/**/*.h", recursive=True)),
-            include_dirs=["csrc"],
-            cxx_std=17,
-            include_pybind11=False,
-            extra_compile_args=[
-                "-O2",
-                f"-isystem{numpy.get_include()}",
-                f"-isystem{get_include()}",
-                f"-isystem{DLPACK_INCLUDE}",
-                *STRICT,
-            ],
-            extra_link_args=["-pthread"],
-        )
-    ]
-)
+setup(ext_modules=[extension(name) for name in FOLDERS if glob(f"csrc/bindings/{name}.cc")])

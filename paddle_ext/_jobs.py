@@ -5,24 +5,19 @@ from typing import Any
 
 import paddle
 
-from feedline import Given, Job, Options, reports
+from feedline import Given, Job, reports
 
 from . import _sampling
 from ._datasets import as_arrays
 from ._framework import PaddleFramework
+from ._options import options_of
 from ._paddle import default_collate_fn
 from ._streams import adapter_for, is_stream
 from ._streams.adapter import Adapter
 
 
 def job_of(loader: Any) -> Job:
-    options = Options(
-        loader.num_workers,
-        loader.prefetch_factor,
-        loader.timeout,
-        bool(loader._persistent_workers),
-        **loader._extra_options,
-    )
+    options = options_of(loader)
     batched = loader.batch_sampler is not None
     distributed = paddle.distributed.get_world_size() > 1
     rank = paddle.distributed.get_rank() if distributed else None

@@ -77,6 +77,8 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         in_order: False delivers whichever batch is ready first.
         max_restarts: How many crashed or timed-out workers may be replaced in an epoch.
         max_skipped: How many samples that raise may be left out of an epoch.
+        fetch_concurrency: How many samples each worker has under way at once, for slow storage.
+        image_cache: The size, such as "8GB", of a cache of the images that the dataset decodes.
     """
 
     def __init__(
@@ -106,6 +108,8 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         in_order: bool = NOT_GIVEN,
         max_restarts: int = NOT_GIVEN,
         max_skipped: int = NOT_GIVEN,
+        fetch_concurrency: int = NOT_GIVEN,
+        image_cache: int | str | None = NOT_GIVEN,
     ) -> None:
         arguments = dict(locals())
         # Those that were given, in one attribute, because subclasses have their own `seed` too.
@@ -179,8 +183,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the loader was made, and the shared memory in use now."""
-        engine = engine_of(self)
-        return engine.stats.summary(engine.shared_memory_bytes)
+        return engine_of(self).summary()
 
     @property
     def skipped(self) -> list[Skipped]:

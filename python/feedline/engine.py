@@ -34,6 +34,9 @@ class Engine:
     def shared_memory_bytes(self) -> int:
         return self._pools.shared_memory_bytes
 
+    def summary(self) -> dict[str, Any]:
+        return self.stats.summary(self.shared_memory_bytes)
+
     def begin(self, job: Job, sampling: Sampling) -> Epoch:
         """Starts the next epoch."""
         try:

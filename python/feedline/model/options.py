@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from feedline.model.sizes import size_in_bytes
+
 CHOICES = {
     "start_method": ("fork", "forkserver", "spawn", "thread"),
     "uint16": (None, "int32", "bfloat16"),
@@ -39,10 +41,15 @@ class Options:
     in_order: bool = True  # False delivers whichever batch is ready first
     max_restarts: int = 0  # crashed or timed-out workers that an epoch may replace
     max_skipped: int = 0  # samples that raise and that an epoch may leave out
+    fetch_concurrency: int = 1  # samples that each worker has under way at once
+    image_cache: int | str | None = None  # the most bytes of decoded images to keep
 
     def __post_init__(self) -> None:
         for name in ("num_workers", "prefetch_factor", "max_restarts", "max_skipped"):
             require_integer(name, getattr(self, name), int(name == "prefetch_factor"))
+        require_integer("fetch_concurrency", self.fetch_concurrency, 1)
+        if self.image_cache is not None:
+            object.__setattr__(self, "image_cache", size_in_bytes("image_cache", self.image_cache))
         if self.seed is not None:
             require_integer("seed", self.seed, 0)
             object.__setattr__(self, "seed", int(self.seed))
