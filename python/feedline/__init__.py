@@ -23,6 +23,8 @@ from feedline.model.job import Given
 from feedline.model.options import NOT_GIVEN, Options, require_integer
 from feedline.model.stats import Interval, Skipped
 from feedline.order.sampling import Sampling, Span
+from feedline.shared import image_cache
+from feedline.shared.shared_cache import shared_cache
 from feedline.shared.shared_list import SharedList
 from feedline.watchdog import STALL_SECONDS
 
@@ -30,5 +32,5 @@ __all__ = [
     "NOT_GIVEN", "STALL_SECONDS", "Demand", "Engine", "Epoch", "Generator", "Given", "Identity",
     "Interval", "Job", "LoaderError", "Options", "Sampling", "SharedList", "SharedMemoryExhausted",
     "Skipped", "Span", "WorkerCrashed", "WorkerTimeout", "cgroups", "fields", "gate", "holdings",
-    "lifetime", "reports", "require_integer", "user_traceback",
+    "image_cache", "lifetime", "reports", "require_integer", "shared_cache", "user_traceback",
 ]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Reports about the shared cache."""

@@ -1,0 +1,1 @@
+"""Reports about batched and concurrent fetching."""
