@@ -72,13 +72,15 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
     Args:
         shared_memory_dir: Put batches in unlinked files of this directory, not in anonymous memory.
         uint16: What uint16 arrays hold: integers ("int32") or bfloat16 bits ("bfloat16").
-        start_method: How workers start: "fork" (the default), "forkserver", "spawn" or "thread".
+        start_method: How workers start: "fork" (the default), "forkserver", "spawn", "thread", or
+            "ray" for actors on a Ray cluster.
         seed: Makes each batch a function of this seed, the rank, the epoch and its number.
         in_order: False delivers whichever batch is ready first.
         max_restarts: How many crashed or timed-out workers may be replaced in an epoch.
         max_skipped: How many samples that raise may be left out of an epoch.
         fetch_concurrency: How many samples each worker has under way at once, for slow storage.
         image_cache: The size, such as "8GB", of a cache of the images that the dataset decodes.
+        ray_options: Options of the actors under start_method="ray", such as {"num_cpus": 2}.
     """
 
     def __init__(
@@ -103,13 +105,14 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         *,
         shared_memory_dir: str | os.PathLike[str] | None = NOT_GIVEN,
         uint16: Literal["int32", "bfloat16"] | None = NOT_GIVEN,
-        start_method: Literal["fork", "forkserver", "spawn", "thread"] = NOT_GIVEN,
+        start_method: Literal["fork", "forkserver", "spawn", "thread", "ray"] = NOT_GIVEN,
         seed: int | None = NOT_GIVEN,
         in_order: bool = NOT_GIVEN,
         max_restarts: int = NOT_GIVEN,
         max_skipped: int = NOT_GIVEN,
         fetch_concurrency: int = NOT_GIVEN,
         image_cache: int | str | None = NOT_GIVEN,
+        ray_options: Mapping[str, Any] | None = NOT_GIVEN,
     ) -> None:
         arguments = dict(locals())
         # Those that were given, in one attribute, because subclasses have their own `seed` too.

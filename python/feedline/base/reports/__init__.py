@@ -1,5 +1,6 @@
 """The wording of every failure report and log line."""
 
+from feedline.base.reports.advice import *
 from feedline.base.reports.batches import *
 from feedline.base.reports.caching import *
 from feedline.base.reports.fetching import *
