@@ -4,16 +4,8 @@ This module is all that paddle_ext may import. `Engine` is the way in, and docs/
 the map.
 """
 
-from feedline.base import (
-    LoaderError,
-    SharedMemoryExhausted,
-    WorkerCrashed,
-    WorkerTimeout,
-    cgroups,
-    gate,
-    lifetime,
-    reports,
-)
+from feedline.base import cgroups, gate, lifetime, reports
+from feedline.base.errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
 from feedline.base.stacks import user_traceback
 from feedline.engine import Engine
 from feedline.epoch import Epoch

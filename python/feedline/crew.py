@@ -1,6 +1,5 @@
 """A pool together with the record of what its workers have been asked to do."""
 
-import dataclasses
 import functools
 import threading
 
@@ -8,8 +7,7 @@ from feedline import _core
 from feedline.base import Location, Phase, lifetime
 from feedline.model import Job
 from feedline.model.messages import Failed, Fetch
-from feedline.order.cursor import Cursor
-from feedline.order.schedule import Schedule, Slot
+from feedline.order import Cursor, Schedule, Slot
 from feedline.pools.protocol import Ending, Fault, Pool
 
 
@@ -23,12 +21,10 @@ class Crew:
         self.pool, self.job, self.base_seed = pool, job, base_seed
         self.lock = threading.Lock()  # threads may share an iterator
         lifetime.on_release(self, functools.partial(_abandon, pool, self.lock))
-        policy = job.policy
-        self.schedule = Schedule(
-            policy.workers, job.options.in_order, policy.most_queued, policy.pool == "lockstep"
-        )
+        policy, lockstep = job.policy, job.policy.pool == "lockstep"
+        self.schedule = Schedule(policy.workers, job.options.in_order, policy.most_queued, lockstep)
         self.faults: dict[int, Fault] = {}  # of workers that have not been replaced
-        self._turn = 0
+        self.turn = 0  # the number of the newest epoch
         self._closed = False
 
     def can_do(self, job: Job) -> bool:
@@ -36,11 +32,8 @@ class Crew:
 
     def take_turn(self) -> int:
         """Makes every earlier epoch's turn invalid."""
-        self._turn += 1
-        return self._turn
-
-    def is_turn(self, turn: int) -> bool:
-        return turn == self._turn
+        self.turn += 1
+        return self.turn
 
     def close(self, ending: Ending) -> None:
         self._closed = True
@@ -70,19 +63,18 @@ class Crew:
         at = self.pool.inspect(worker)
         queue = self.schedule.queues[worker if at.worker is None else at.worker]
         if not queue and at.phase > Phase.IDLE:  # it has answered, and not yet said so
-            at = dataclasses.replace(at, phase=Phase.IDLE)
+            at = at._replace(phase=Phase.IDLE)
         return self._complete(at, queue[0] if queue else None)
 
     def locate(self, slot: Slot, phase: int, position: int) -> Location:
         """Where a failure that a slot's outcome tells of has happened."""
         at = Location(Phase.SAMPLE) if slot.worker is None else self.pool.inspect(slot.worker)
-        at = dataclasses.replace(at, phase=Phase(phase), worker=slot.worker, position=position)
+        at = at._replace(phase=Phase(phase), worker=slot.worker, position=position)
         return self._complete(at, slot)
 
     def _complete(self, at: Location, slot: Slot | None) -> Location:
         task = slot.task if slot else None
-        return dataclasses.replace(
-            at,
+        return at._replace(
             worker=None if self.job.policy.anonymous else at.worker,
             start_method=None if at.phase is Phase.SAMPLE else at.start_method,
             rank=self.job.rank,

@@ -30,12 +30,8 @@ class Engine:
         self._pools = PoolFactory()
         self._persistent: Crew | None = None
 
-    @property
-    def shared_memory_bytes(self) -> int:
-        return self._pools.shared_memory_bytes
-
     def summary(self) -> dict[str, Any]:
-        return self.stats.summary(self.shared_memory_bytes)
+        return self.stats.summary(self._pools.shared_memory_bytes)
 
     def begin(self, job: Job, sampling: Sampling) -> Epoch:
         """Starts the next epoch."""

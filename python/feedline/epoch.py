@@ -14,11 +14,9 @@ from typing import Any
 
 from feedline.base import Phase, WorkerCrashed, WorkerTimeout, lifetime, reports
 from feedline.crew import Crew
-from feedline.model import FlatBatch, Policy, remote_error
+from feedline.model import FlatBatch, Interval, Policy, Skipped, Stats, remote_error
 from feedline.model.messages import Drained, Failed, Loaded, Notice
-from feedline.model.stats import Interval, Skipped, Stats
-from feedline.order.cursor import Cursor
-from feedline.order.schedule import Slot
+from feedline.order import Cursor, Slot
 from feedline.pools.protocol import Ending, Fault
 from feedline.watchdog import PATROL_SECONDS, Watchdog
 
@@ -56,7 +54,7 @@ class Epoch:
                 lifetime.leave_if_exiting()
                 kind, self._cut_short_by = self._cut_short_by, None
                 raise StopIteration if kind is None else reports.cut_short(kind)
-            if not crew.is_turn(self._turn):
+            if crew.turn != self._turn:
                 raise reports.superseded()
             try:
                 batch = self._next(prepare)
@@ -91,7 +89,7 @@ class Epoch:
             self._crew.lock.release()
 
     def _abort(self, cause: BaseException) -> None:
-        if self._ended or not self._crew.is_turn(self._turn):
+        if self._ended or self._crew.turn != self._turn:
             return
         self._ended, self._cut_short_by = True, type(cause).__name__
         self._watchdog.death = None  # its traceback refers to this object, which would be a cycle
@@ -128,16 +126,13 @@ class Epoch:
             elif type(outcome) is Drained:
                 self._cursor.drain(slot.worker or 0, outcome)
                 self._tasks = None if schedule.all_drained else self._tasks
-        if not (
-            self._tasks or self._policy.persistent or schedule.unassigned or any(schedule.queues)
-        ):
+        more_to_submit = self._tasks or self._policy.persistent or schedule.unassigned
+        if not (more_to_submit or any(schedule.queues)):
             self._crew.pool.dismiss()  # the workers exit while the last batches are in use
-        waited = monotonic() - started
-        self._stats.wait_seconds += waited
-        if self._stats.timeline is not None:
-            self._stats.timeline.append(
-                Interval(None, "wait", self._stats.batches, started, waited)
-            )
+        waited, stats = monotonic() - started, self._stats
+        stats.wait_seconds += waited
+        if stats.timeline is not None:
+            stats.timeline.append(Interval(None, "wait", stats.batches, started, waited))
         return batch
 
     def _leave_if_told(self) -> None:

@@ -4,8 +4,8 @@ from time import monotonic
 
 from feedline.base import LoaderError, Phase, WorkerCrashed, WorkerTimeout, reports
 from feedline.crew import Crew
-from feedline.model.stats import Stats
-from feedline.order.cursor import Cursor
+from feedline.model import Stats
+from feedline.order import Cursor
 from feedline.pools.protocol import BOOT_SECONDS
 
 STALL_SECONDS = 60.0

@@ -26,15 +26,12 @@ def openmp_cpus() -> set[int]:
 def unpinned_cpus() -> set[int]:
     """The CPUs that this thread had before OpenMP bound it to one of its places."""
     cpus = os.sched_getaffinity(0) | openmp_cpus()
-    if len(cpus) == 1 and _places_are_listed():
+    places_are_listed = "GOMP_CPU_AFFINITY" in os.environ or "{" in os.environ.get("OMP_PLACES", "")
+    if len(cpus) == 1 and places_are_listed:
         # The list may name just that core. The program that started us knows what else we had.
         with contextlib.suppress(OSError):
             cpus |= os.sched_getaffinity(os.getppid())
     return cpus
-
-
-def _places_are_listed() -> bool:
-    return "GOMP_CPU_AFFINITY" in os.environ or "{" in os.environ.get("OMP_PLACES", "")
 
 
 def run_on(cpus: set[int]) -> None:

@@ -2,8 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class Phase(enum.IntEnum):
@@ -20,8 +19,7 @@ class Phase(enum.IntEnum):
     WRITE = 8
 
 
-@dataclass(frozen=True)
-class Location:
+class Location(NamedTuple):
     """What a report says about the place of a failure."""
 
     phase: Phase

@@ -4,9 +4,8 @@ import itertools
 import os
 import re
 import traceback
-from collections.abc import Iterable
-from types import TracebackType
-from typing import NamedTuple
+from types import FrameType, TracebackType
+from typing import Any, NamedTuple
 
 _ENGINE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -37,8 +36,10 @@ def user_traceback(trace: TracebackType | None, *hidden: str) -> TracebackType |
     return trace
 
 
-def frames_of(summaries: Iterable[traceback.FrameSummary]) -> list[Frame]:
-    return [Frame(each.filename, each.lineno or 0, each.name) for each in summaries]
+def frames_of(place: TracebackType | FrameType | None) -> list[Frame]:
+    """Oldest first: the frames that an exception has passed through, or those of a live stack."""
+    extract: Any = traceback.extract_stack if type(place) is FrameType else traceback.extract_tb
+    return [Frame(each.filename, each.lineno or 0, each.name) for each in extract(place)]
 
 
 def render(frames: list[Frame]) -> str:

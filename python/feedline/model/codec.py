@@ -6,9 +6,10 @@ from time import monotonic
 from typing import Any
 
 from feedline.base import Phase, reports
-from feedline.model import pickling, remote_error
+from feedline.model import pickling
 from feedline.model.fields import Array, FlatBatch
 from feedline.model.messages import Failed, Loaded, Position
+from feedline.model.remote_error import PackedError, unpack
 
 
 class Codec:
@@ -24,7 +25,7 @@ class Codec:
     def encode(self, message: Any, dumps: Callable[[Any, int], bytes] = pickle.dumps) -> bytes:
         """For any message but a Loaded. A plain tuple pickles much faster than an instance."""
         kind = type(message)
-        values = (remote_error.pack(message.error), *message[1:]) if kind is Failed else message
+        values = (PackedError(message.error), *message[1:]) if kind is Failed else message
         return dumps((self._numbers[kind], *values), -1)
 
     def encode_loaded(self, loaded: Loaded, send_arrays: Callable[[list[Array]], Any]) -> bytes:
@@ -38,28 +39,25 @@ class Codec:
                 raise reports.not_portable(path, "pickled", problem.error) from None
             ticket = send_arrays(batch.arrays)
             parts = batch.structure, ticket, batch.atoms, objects, len(batch.objects)
-        skipped: Any = loaded.skipped and [(at, remote_error.pack(e)) for at, e in loaded.skipped]
-        collate_seconds = monotonic() - loaded.started - loaded.fetch_seconds  # with the sending
+        skipped: Any = loaded.skipped and [(at, PackedError(e)) for at, e in loaded.skipped]
+        collating = monotonic() - loaded.started - loaded.fetch_seconds  # with the sending
         costs = loaded.fetch_seconds, loaded.idle_seconds, loaded.started, loaded.samples
         rest = loaded.nbytes, loaded.slow, loaded.stream and tuple(loaded.stream)
-        return pickle.dumps(
-            (self._numbers[Loaded], parts, skipped, collate_seconds, *costs, *rest), -1
-        )
+        return pickle.dumps((self._numbers[Loaded], parts, skipped, collating, *costs, *rest), -1)
 
     def decode(self, data: Any, take_arrays: Callable[[Any], list[Array]] = list) -> Any:
         number, *values = pickle.loads(data)
-        kind = self._kinds[number]
-        if kind is Loaded:
+        if (kind := self._kinds[number]) is Loaded:
             return _decode_loaded(take_arrays, *values)
         if kind is Failed:
-            values[0] = remote_error.unpack(values[0])
+            values[0] = unpack(values[0])
         return tuple.__new__(kind, values)  # twice as quick as calling the class
 
 
 def _decode_loaded(
     take_arrays: Callable[[Any], list[Array]], parts: Any, skipped: list[Any], *rest: Any
 ) -> Loaded | Failed:
-    loaded = Loaded(None, skipped and [(at, remote_error.unpack(e)) for at, e in skipped], *rest)
+    loaded = Loaded(None, skipped and [(at, unpack(e)) for at, e in skipped], *rest)
     if loaded.stream:
         loaded.stream = Position._make(loaded.stream)
     if parts is not None:

@@ -74,11 +74,8 @@ def _plain(value: Any, depth: int) -> Any:
     with contextlib.suppress(Exception):
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
             values = np.asarray(value)
-            return (
-                _plain(values.tolist(), depth)
-                if values.dtype.hasobject
-                else extend(values.tobytes())
-            )
+            boxed = values.dtype.hasobject
+            return _plain(values.tolist(), depth) if boxed else extend(values.tobytes())
     if depth > _MOST_DEPTH - 3 and getattr(value, "__dict__", None) and not callable(value):
         return _plain(vars(value), depth - 1)
     return re.sub(r" at 0x\w+", "", repr(value))

@@ -8,7 +8,7 @@ import pickle
 import random
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,9 +91,8 @@ def _numpy(rng: Any) -> Generator:
     """For a bit generator, which is the state behind a np.random.Generator."""
 
     def marked(state: Any) -> Any:
-        return (
-            state | {"uinteger": state["uinteger"] ^ 1} if state.get("has_uint32") == 0 else state
-        )
+        unread = state.get("has_uint32") == 0
+        return state | {"uinteger": state["uinteger"] ^ 1} if unread else state
 
     def is_unseeded() -> bool:
         entropy = getattr(rng._seed_seq, "entropy", None)  # the system gives 128 bits
@@ -144,15 +143,13 @@ PYTHON_GLOBAL, NUMPY_GLOBAL = _python(_GLOBAL_ONES[0]), _random_state(_GLOBAL_ON
 
 
 @contextlib.contextmanager
-def watching(watched: list[Generator]) -> Iterator[list[Generator]]:
-    """Gives a list that afterwards holds those that were seeded or drawn from."""
-    for each in watched:
+def watching(watched: Mapping[Any, Generator]) -> Iterator[list[Any]]:
+    """Gives a list that afterwards holds the keys of those that were seeded or drawn from."""
+    for each in watched.values():
         each.set(each.marked(each.get()))
-    before, touched = [each.fingerprint() for each in watched], list[Generator]()
+    before, touched = {key: each.fingerprint() for key, each in watched.items()}, list[Any]()
     yield touched
-    for each, was in zip(watched, before, strict=True):
-        if each.fingerprint() != was:
-            touched.append(each)
+    touched += [key for key, each in watched.items() if each.fingerprint() != before[key]]
 
 
 def _imported(module: str, name: str) -> Any:
@@ -189,10 +186,8 @@ def held_by(roots: Iterable[Any], avoid: object = None) -> list[Any]:
 def of_libraries() -> dict[str, Any]:
     """The global generators of torch and imgaug."""
     imgaug = _imported("imgaug.random", "get_global_rng")
-    found = {
-        "torch": _imported("torch", "default_generator"),
-        "imgaug": imgaug and imgaug().generator,
-    }
+    torch = _imported("torch", "default_generator")
+    found = {"torch": torch, "imgaug": imgaug and imgaug().generator}
     return {name: each for name, each in found.items() if each is not None}
 
 

@@ -105,9 +105,7 @@ def _names_and_imports(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]
 
 def _imports_in(code: CodeType) -> Iterator[str]:
     if _IMPORT_NAME in code.co_code[::2]:
-        yield from (
-            each.argval for each in dis.get_instructions(code) if each.opcode == _IMPORT_NAME
-        )
+        yield from (op.argval for op in dis.get_instructions(code) if op.opcode == _IMPORT_NAME)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _imports_in(constant)

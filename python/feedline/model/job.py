@@ -68,11 +68,8 @@ class Given:
 
 def state_loader_of(owner: Any) -> str | None:
     """For a sampler or a stream with a state of its own, the name of the method that sets it."""
-    names = (
-        ("set_state_dict", "load_state_dict")
-        if callable(getattr(owner, "state_dict", None))
-        else ()
-    )
+    has_state = callable(getattr(owner, "state_dict", None))
+    names = ("set_state_dict", "load_state_dict") if has_state else ()
     return next((name for name in names if callable(getattr(owner, name, None))), None)
 
 
@@ -115,7 +112,6 @@ class Job:
 
     def same_as(self, other: "Job") -> bool:
         """Whether workers that were started for `other` can do this job."""
-
         mine, theirs = self.stands_for or self, other.stands_for or other
         settings = operator.attrgetter("options", "batched", "drop_last", "collate_fn", "shard")
         same_code = mine.dataset is theirs.dataset and mine.worker_init_fn == theirs.worker_init_fn

@@ -5,7 +5,7 @@ import functools
 import itertools
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -58,9 +58,7 @@ def parts(value: Any, whole: bool = False) -> Iterator[Part]:
     kind = type(value)
     if issubclass(kind, dict | list | tuple | deque):
         base: Any = next(base for base in (dict, list, tuple, deque) if issubclass(kind, base))
-        items: Iterable[Any] = (
-            base.items(value) if base is dict else enumerate(base.__iter__(value))
-        )
+        items: Any = base.items(value) if base is dict else enumerate(base.__iter__(value))
         if not whole and base.__len__(value) > _LONG_CONTAINER:
             items = itertools.islice(items, _PROBED_ITEMS)
         for key, item in list(items):
@@ -73,10 +71,8 @@ def parts(value: Any, whole: bool = False) -> Iterator[Part]:
         for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # an empty cell
                 yield f".<{name}>", cell.cell_contents
-        yield from [
-            (".__defaults__", value.__defaults__),
-            (".__kwdefaults__", value.__kwdefaults__),
-        ]
+        yield ".__defaults__", value.__defaults__
+        yield ".__kwdefaults__", value.__kwdefaults__
     elif kind is functools.partial:
         yield from [(".func", value.func), (".args", value.args), (".keywords", value.keywords)]
     if not issubclass(kind, type | types.ModuleType):

@@ -137,15 +137,9 @@ class Shipment:
 class _JobPickler(cloudpickle.Pickler):
     """Pickles a job, and notes the modules, classes and descriptors that it needs."""
 
-    def __init__(
-        self,
-        file: io.BytesIO,
-        shipment: Shipment,
-        cleanup: contextlib.ExitStack,
-        framework: Framework,
-    ) -> None:
+    def __init__(self, file: io.BytesIO, shipment: Shipment, framework: Framework) -> None:
         super().__init__(file)
-        self._cleanup = cleanup
+        self.cleanup = contextlib.ExitStack()  # undoes what pickling has changed in this process
         self._shipment = shipment
         self._reducers = framework.reducers | {
             kind: reducer
@@ -176,23 +170,16 @@ class _JobPickler(cloudpickle.Pickler):
             and name not in cloudpickle.list_registry_pickle_by_value()
         ):
             cloudpickle.register_pickle_by_value(module)
-            self._cleanup.callback(cloudpickle.unregister_pickle_by_value, module)
-
-
-@contextlib.contextmanager
-def _spawning(shipment: Shipment) -> Iterator[None]:
-    """Locks, shared values and pipes let themselves be pickled only for a new process."""
-    context.set_spawning_popen(shipment)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        context.set_spawning_popen(None)
+            self.cleanup.callback(cloudpickle.unregister_pickle_by_value, module)
 
 
 def _pickle(framework: Framework, value: object) -> Shipment:
     shipment, buffer = Shipment(), io.BytesIO()
-    with _spawning(shipment), contextlib.ExitStack() as cleanup:
-        pickler = _JobPickler(buffer, shipment, cleanup, framework)
+    pickler = _JobPickler(buffer, shipment, framework)
+    with pickler.cleanup:
+        # Locks, shared values and pipes let themselves be pickled only for a new process.
+        context.set_spawning_popen(shipment)  # type: ignore[arg-type]
+        pickler.cleanup.callback(context.set_spawning_popen, None)
         pickler.dump(framework)
         pickler.dump(value)
         pickler.dump(dict(shipment.classes))
@@ -205,9 +192,8 @@ def ship(job: Job) -> Shipment:
         return _pickle(job.framework, job)
     except Exception as error:
         roots = [*job.user_code.items(), ("worker_init_fn", job.worker_init_fn)]
-        raise reports.not_shippable(
-            _culprit(job.framework, roots), job.options.start_method, error
-        ) from None
+        culprit = _culprit(job.framework, roots)
+        raise reports.not_shippable(culprit, job.options.start_method, error) from None
 
 
 def receive(data: bytes, fds: list[int]) -> Job:

@@ -60,7 +60,7 @@ class Policy:
             keeps_dataset=persistent or not workers,
             depth=depth,
             depth_at_start=0 if lockstep else depth,
-            most_depth=_LOOKAHEAD_BATCHES_PER_WORKER * workers if looks_ahead else depth,
+            most_depth=max(depth, _LOOKAHEAD_BATCHES_PER_WORKER * workers * looks_ahead),
             lookahead_bytes=_LOOKAHEAD_BYTES if looks_ahead else 0,
             most_queued=options.prefetch_factor if any_worker else None,
             defers_draws=not workers and not seeded,

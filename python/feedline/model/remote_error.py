@@ -7,7 +7,6 @@ import sys
 import traceback
 import types
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -54,7 +53,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, BaseException):
-            return unpack, (pack(value, self._outer),)
+            return unpack, (PackedError(value, self._outer),)
         if isinstance(value, type) and not pickling.is_importable(value):
             copy = None  # for a class that only the worker has
             with contextlib.suppress(Exception):
@@ -81,39 +80,22 @@ class _Part:
             return self._shown
 
 
-@dataclass
 class PackedError:
     """An exception in a form that always pickles."""
 
-    name: str
-    text: str
-    whole_text: str
-    kind: _Part
-    args: list[_Part]
-    attributes: dict[str, _Part]
-    frames: list[stacks.Frame]
-    cause: _Part
-    context: _Part
-    suppress_context: bool
-    rebuildable: bool  # False if its text depends on more than its args and attributes
-
-
-def pack(error: BaseException, outer: tuple[BaseException, ...] = ()) -> PackedError:
-    outer += (error,)
-    trace = stacks.user_traceback(error.__traceback__)
-    return PackedError(
-        type(error).__name__,
-        _text(str, error),
-        "".join(traceback.format_exception(type(error), error, trace, chain=False)),
-        _Part(type(error), outer),
-        [_Part(arg, outer) for arg in error.args],
-        {name: _Part(value, outer) for name, value in _attributes(error).items()},
-        stacks.frames_of(traceback.extract_tb(trace)),
-        _Part(error.__cause__, outer),
-        _Part(None if error.__context__ is error.__cause__ else error.__context__, outer),
-        error.__suppress_context__,
-        _keeps_its_text(error),
-    )
+    def __init__(self, error: BaseException, outer: tuple[BaseException, ...] = ()) -> None:
+        outer += (error,)
+        trace = stacks.user_traceback(error.__traceback__)
+        self.name, self.text = type(error).__name__, _text(str, error)
+        self.whole = "".join(traceback.format_exception(type(error), error, trace, chain=False))
+        self.kind, self.frames = _Part(type(error), outer), stacks.frames_of(trace)
+        self.args = [_Part(arg, outer) for arg in error.args]
+        self.attributes = {name: _Part(value, outer) for name, value in _attributes(error).items()}
+        cause, context = error.__cause__, error.__context__
+        self.cause = _Part(cause, outer)
+        self.context = _Part(None if context is cause else context, outer)
+        self.suppress_context = error.__suppress_context__
+        self.rebuildable = _keeps_its_text(error)  # not if it needs more than args and attributes
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
@@ -138,23 +120,19 @@ def unpack(packed: PackedError) -> BaseException:
             raise ValueError("its text would be lost")
         error.with_traceback(_traceback(packed.frames))
     except Exception:
-        error = reports.not_rebuilt(packed.name, packed.text, packed.whole_text)
+        error = reports.not_rebuilt(packed.name, packed.text, packed.whole)
     cause, context = packed.cause.value(), packed.context.value()
     cause = cause if isinstance(cause, BaseException) else None
-    for name, value in [
-        ("__cause__", cause),
-        ("__context__", context if isinstance(context, BaseException) else cause),
-        ("__suppress_context__", packed.suppress_context),
-    ]:
-        object.__setattr__(error, name, value)  # the class may be frozen
+    assign = object.__setattr__  # the class may be frozen
+    assign(error, "__cause__", cause)
+    assign(error, "__context__", context if isinstance(context, BaseException) else cause)
+    assign(error, "__suppress_context__", packed.suppress_context)
     return error
 
 
 def _rebuild(kind: Any, args: Sequence[Any], attributes: dict[str, Any]) -> BaseException:
     """Bypasses the class's constructor, whose arguments need not be its `args`."""
-    builtin = next(
-        base for base in kind.__mro__ if base.__module__ == "builtins" and base is not object
-    )
+    builtin = next(base for base in kind.__mro__[:-1] if base.__module__ == "builtins")
     error: BaseException = builtin.__new__(kind, *args)
     object.__setattr__(error, "args", tuple(args))
     for name, value in attributes.items():
@@ -189,6 +167,6 @@ def annotate(error: BaseException, at: Location, skip_limit: int = 0) -> BaseExc
     vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
     if sys.version_info < (3, 11):
         # Notes are not printed there, but the name of one more frame is.
-        frames = stacks.frames_of(traceback.extract_tb(error.__traceback__))
+        frames = stacks.frames_of(error.__traceback__)
         error.with_traceback(_traceback([*frames, stacks.Frame("<DataLoader>", 1, f"\n{note}")]))
     return error

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.base import gate
 from feedline.model import generators
-from feedline.model.generators import NUMPY_GLOBAL, PYTHON_GLOBAL, Generator, words
+from feedline.model.generators import NUMPY_GLOBAL, PYTHON_GLOBAL, words
 from feedline.model.job import Framework, Identity, Job
 
 # What stands for the rank in the seed of each global generator. See `salts`.
@@ -111,11 +111,3 @@ class Generators:
                 yield
             finally:
                 self.set(saved)
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[list[str]]:
-        """Gives a list that afterwards names those that were seeded or drawn from."""
-        names = list[str]()
-        with generators.watching(list[Generator](self.all.values())) as touched:
-            yield names
-        names += [name for name, each in self.all.items() if each in touched]

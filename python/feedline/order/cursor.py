@@ -57,25 +57,24 @@ class Cursor(abc.ABC):
         return samplers if rewound else max(self.epoch, samplers), samplers
 
     def save(self, job: Job, sampling: Sampling) -> dict[str, Any]:
+        """Its fields by their stored names. `plain` knows the form that each is stored in."""
         epoch, samplers = (
             (self.epoch, self._sampler_epoch) if self.begun else self._numbers(sampling)
         )
-        salts = None if self._salts is None else {k: str(salt) for k, salt in self._salts.items()}
         return {
             "epoch": epoch,
             "begun": self.begun,
             "pinned": self._pinned,
             "skipped": self.skipped,
             "sampler_epoch": samplers,
-            "salts": salts,  # as text, because many JSON readers round integers above 2**53
+            "salts": self._salts,
             "first_format": self._first_format,
         }
 
     def load(self, state: Any) -> None:
         self.epoch, self.begun, self._pinned = state["epoch"], state["begun"], state["pinned"]
         self.skipped, self._sampler_epoch = state["skipped"], state["sampler_epoch"]
-        self._salts = state["salts"] and {k: int(salt) for k, salt in state["salts"].items()}
-        self._first_format = state["first_format"]
+        self._salts, self._first_format = state["salts"], state["first_format"]
 
     def count_skipped(self, samples: int) -> None:
         self.skipped += samples

@@ -6,7 +6,7 @@ from typing import Any
 from feedline.base import reports
 from feedline.base.progress import Progress
 from feedline.order.draws import END, Draws
-from feedline.order.sampler_state import Checkpoint, load_checkpoint, save_checkpoint
+from feedline.order.sampler_state import Checkpoint
 from feedline.order.sampling import Span
 
 
@@ -63,22 +63,3 @@ class Delivered:
             if draws.digest != self.upcoming[1]:
                 return None
         return found
-
-    def save(self) -> dict[str, Any]:
-        return {
-            "reached": self.reached,
-            "missing": sorted(self.missing),
-            "spans": list(map(list, self.spans)),
-            "first_draw": self.first_draw,
-            "digest": None if self.digest is None else str(self.digest),
-            "upcoming": self.upcoming and [self.upcoming[0], str(self.upcoming[1])],
-            "checkpoint": save_checkpoint(self.checkpoint),
-        }
-
-    @classmethod
-    def load(cls, state: Any) -> "Delivered":
-        counts = state["reached"], set(state["missing"]), [Span(*each) for each in state["spans"]]
-        digest = state["digest"] and int(state["digest"])
-        upcoming = state["upcoming"] and tuple(map(int, state["upcoming"]))
-        checkpoint = load_checkpoint(state["checkpoint"])
-        return cls(*counts, state["first_draw"], digest, upcoming, checkpoint)

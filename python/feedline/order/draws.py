@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.model import Job, digests, generators, paths
-from feedline.model.seeding import Generators, Salts, derive
+from feedline.model import Generators, Job, Salts, derive, digests, generators, paths
 from feedline.order.sampler_state import Checkpoint, SamplerState
 from feedline.order.sampling import Sampling
 
@@ -74,15 +73,12 @@ class Draws:
         self._own = SamplerState(sampling.stateful)
         self.is_lazy = False  # draws from generators after its first batch; known under format 1
         held = _held_generators(job, sampling)
-        ours = {
+        self._ours = ours = {
             path: each
             for path, each in held.items()
             if self._reseeds or (self._seeded and generators.handle(each).is_unseeded())
         }
-        self._the_users = {
-            at: generators.handle(each) for at, each in held.items() if at not in ours
-        }
-        self._ours = ours
+        self._the_users = {at: generators.handle(held[at]) for at in held if at not in ours}
         self._origin, self._private = origin, self._seeded or origin is not None
         self._states: dict[str, Any] = {}
         self._lent = False

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 from feedline.base import reports
 from feedline.base.progress import Progress
-from feedline.model import Job
-from feedline.model.seeding import Salts
+from feedline.model import Job, Salts
 from feedline.order.draws import END, UNKNOWN_ORIGIN, Draws, put_back_held_generators
-from feedline.order.sampler_state import Checkpoint, SamplerState, load_checkpoint, save_checkpoint
+from feedline.order.sampler_state import Checkpoint, SamplerState
 from feedline.order.sampling import Sampling
 
 
@@ -34,20 +33,6 @@ class History:
     last_digest: int | None = None
     near_end: Checkpoint | None = None  # the sampler's state after the last epoch's last batch
     at_start: Checkpoint | None = None  # and as this epoch began
-
-    def save(self) -> dict[str, Any]:
-        return {
-            "epochs": list(map(list, self.epochs)),
-            "last_digest": None if self.last_digest is None else str(self.last_digest),
-            "near_end": save_checkpoint(self.near_end),
-            "at_start": save_checkpoint(self.at_start),
-        }
-
-    @classmethod
-    def load(cls, state: Any) -> "History":
-        digest = None if state["last_digest"] is None else int(state["last_digest"])
-        checkpoints = map(load_checkpoint, (state["near_end"], state["at_start"]))
-        return cls(tuple(PastEpoch(*each) for each in state["epochs"]), digest, *checkpoints)
 
     def starting_now(self, sampling: Sampling) -> "History":
         return dataclasses.replace(self, at_start=SamplerState(sampling.stateful).read(0, 0))

@@ -39,10 +39,8 @@ class MapCursor(Cursor):
     def open(self, job: Job, sampling: Sampling) -> None:
         resumes = self.begun
         super().open(job, sampling)
-        self._has_own_state, self._draws_at_once = (
-            sampling.stateful is not None,
-            job.policy.anonymous,
-        )
+        self._has_own_state = sampling.stateful is not None
+        self._draws_at_once = job.policy.anonymous
         # Repeated draws borrow the global generators, which only the loop's own thread may do.
         self._defers = job.policy.defers_draws and not resumes
         if not resumes:
@@ -54,12 +52,10 @@ class MapCursor(Cursor):
             self._tasks = guarded(self._resumed(job, sampling))
 
     def _open_draws(self, job: Job, sampling: Sampling, first: int = 0, digest: int = 0) -> Draws:
-        draws = Draws(
-            job, sampling, self.epoch, self._salts or {}, self._first_format, self._origin
-        )
-        self._draws = draws
-        draws.open(first, digest)
-        return draws
+        salts = self._salts or {}
+        self._draws = Draws(job, sampling, self.epoch, salts, self._first_format, self._origin)
+        self._draws.open(first, digest)
+        return self._draws
 
     def tasks(self, base_seed: int) -> Iterator[Fetch | Deferred | Failed | Drained]:
         tasks = iter(self._next_task, None) if self._has_own_state else self._tasks
@@ -131,9 +127,8 @@ class MapCursor(Cursor):
         if self._first_format and one_of_several and (draws.is_lazy or not sampling.knows_ranks):
             cursor._salts, cursor._first_format = None, False  # format 1 made such ranks overlap
         if self._history.at_start:
-            cursor._history = History(
-                near_end=self._delivered.checkpoint if self.finished else None
-            )
+            near_end = self._delivered.checkpoint if self.finished else None
+            cursor._history = History(near_end=near_end)
             return cursor
         past = PastEpoch(self.epoch, self._sampler_epoch, draws.count, self._first_format)
         # An order that the program's own generators gave, or an epoch that we cannot read, is not
@@ -185,8 +180,8 @@ class MapCursor(Cursor):
                 raise reports.order_not_repeatable(seeded=False)  # it has drawn on a device
             if history.at_start or delivered.reached:
                 delivered = dataclasses.replace(delivered, upcoming=self._look_ahead(self._draws))
-        own = {"origin": origin, "history": history.save()}
-        return super().save(job, sampling) | delivered.save() | own
+        own = {"origin": origin, "history": history}
+        return super().save(job, sampling) | vars(delivered) | own
 
     def _look_ahead(self, draws: Draws) -> tuple[int, int] | None:
         """The newest draw's number and digest, so that those in flight are checked too.
@@ -202,5 +197,5 @@ class MapCursor(Cursor):
 
     def load(self, state: Any) -> None:
         super().load(state)
-        self._delivered, self._origin = Delivered.load(state), state["origin"]
-        self._history = History.load(state["history"])
+        self._delivered = Delivered(**{name: state[name] for name in vars(self._delivered)})
+        self._origin, self._history = state["origin"], state["history"]

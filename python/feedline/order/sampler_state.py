@@ -21,16 +21,6 @@ class Checkpoint(NamedTuple):
     state: bytes
 
 
-def save_checkpoint(checkpoint: Checkpoint | None) -> list[Any] | None:
-    return checkpoint and [checkpoint.draws, str(checkpoint.digest), pickle.loads(checkpoint.state)]
-
-
-def load_checkpoint(stored: Any) -> Checkpoint | None:
-    return (
-        None if stored is None else Checkpoint(stored[0], int(stored[1]), pickle.dumps(stored[2]))
-    )
-
-
 class SamplerState:
     """Reads and sets the state of a sampler that may have none. Reading never raises."""
 

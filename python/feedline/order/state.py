@@ -10,6 +10,7 @@ from feedline.order.cursor import Cursor
 from feedline.order.history import History
 from feedline.order.map_cursor import MapCursor
 from feedline.order.migration import NEW_IN_2, from_format_1
+from feedline.order.plain import from_plain, to_plain
 from feedline.order.sampling import Sampling
 from feedline.order.stream_cursor import StreamCursor
 
@@ -18,13 +19,10 @@ FORMAT_VERSION = 2
 _LAYOUT = ("ranks", "rank", "batch_size", "len(loader)")
 # Fields that have these values are left out, which keeps the usual state short.
 _BLANKS: dict[str, Any] = {
-    **dict.fromkeys(
-        ["sampler_epoch", "digest", "upcoming", "checkpoint", "origin", "dataset_epoch"]
-    ),
+    **dict.fromkeys(["sampler_epoch", "dataset_epoch", "origin"]),
+    **dict.fromkeys(["digest", "upcoming", "checkpoint"]),
     **dict.fromkeys(["pinned", "first_format", "dataset_changes"], False),
-    "salts": {},
-    "spans": [],
-    "history": History().save(),
+    **to_plain({"salts": {}, "spans": [], "history": History()}),
 }
 
 
@@ -34,7 +32,7 @@ def new_cursor(job: Job, epoch: int = 0) -> Cursor:
 
 def save(cursor: Cursor, job: Job, sampling: Sampling) -> dict[str, Any]:
     state = {"version": FORMAT_VERSION, "loader": _describe(job, sampling)}
-    state |= {"in_order": bool(job.options.in_order), **cursor.save(job, sampling)}
+    state |= {"in_order": bool(job.options.in_order), **to_plain(cursor.save(job, sampling))}
     state = {k: value for k, value in state.items() if k not in _BLANKS or value != _BLANKS[k]}
     return state | {"seal": _seal(state)}
 
@@ -61,7 +59,7 @@ def load(state: Any, job: Job, sampling: Sampling) -> Cursor:
     if moved and current["reached"] and not current["in_order"]:
         raise reports.not_elastic_out_of_order()
     cursor = new_cursor(job)
-    cursor.load(current)
+    cursor.load(from_plain(current))
     if isinstance(cursor, MapCursor) and moved & {"ranks", "batch_size"}:
         cursor.change_ranks(saved["ranks"], saved["batch_size"])
     return cursor

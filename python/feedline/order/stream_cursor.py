@@ -1,6 +1,5 @@
 """How far each worker has come through an iterable dataset."""
 
-import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +23,17 @@ class _Stream:
     last_in_doubt: bool = False  # the last of those passes may have left no mark after all
     missed_earlier: bool = False  # the worker's dataset has not been through those passes
     taken: int | None = None  # batches that the worker has been asked for; None until it is opened
+
+    def save(self) -> dict[str, Any]:
+        at = self.position
+        exact = at.anchor is not None and at.anchor.batches == at.batches  # then no more is needed
+        earlier, anchor = ((), None) if exact else (self.earlier, self.earlier_anchor)
+        fields = {name: value for name, value in at._asdict().items() if name != "changed"}
+        return fields | {"earlier": earlier, "earlier_anchor": anchor}
+
+    @classmethod
+    def load(cls, earlier: tuple[Pass, ...], earlier_anchor: Anchor | None, **at: Any) -> "_Stream":
+        return cls(Position(**at), earlier, earlier_anchor, missed_earlier=True)
 
 
 class StreamCursor(Cursor):
@@ -109,7 +119,7 @@ class StreamCursor(Cursor):
         cursor = StreamCursor(self.epoch + 1)
         cursor._sampler_epoch, cursor._salts = self._sampler_epoch, self._salts
         cursor._first_digests = None if self._first_digests is None else []
-        self._anonymous = job.policy.anonymous
+        self._anonymous = job.policy.anonymous  # a restored cursor may never have been opened
         if job.policy.persistent:  # so that a resumed loader's workers are the same workers
             cursor._base_seed = self._base_seed
         if job.policy.keeps_dataset:
@@ -119,9 +129,7 @@ class StreamCursor(Cursor):
 
     def _carry(self, stream: _Stream, leaves_marks: bool) -> _Stream:
         # After a break, persistent workers finish the batches that were asked for. A thread stops.
-        taken = (
-            stream.position.batches if self._anonymous else stream.taken or stream.position.batches
-        )
+        taken = (None if self._anonymous else stream.taken) or stream.position.batches
         this = self._pass(replayed=True, batches=None if self.finished else taken)
         missed = stream.missed_earlier
         if stream.position.anchor:
@@ -140,56 +148,16 @@ class StreamCursor(Cursor):
 
     def save(self, job: Job, sampling: Sampling) -> dict[str, Any]:
         return super().save(job, sampling) | {
-            "streams": list(map(_save_stream, self._streams)),
+            "streams": [each.save() for each in self._streams],
             "next_stream": self.first_worker,
-            "base_seed": None if self._base_seed is None else str(self._base_seed),
+            "base_seed": self._base_seed,
             "dataset_epoch": self._dataset_epoch,
             "dataset_changes": self._dataset_changes,
         }
 
     def load(self, state: Any) -> None:
         super().load(state)
-        self._streams = list(map(_load_stream, state["streams"]))
-        self.first_worker = state["next_stream"]
-        self._base_seed = None if state["base_seed"] is None else int(state["base_seed"])
-        self._dataset_epoch, self._dataset_changes = (
-            state["dataset_epoch"],
-            state["dataset_changes"],
-        )
-
-
-def _save_stream(stream: _Stream) -> dict[str, Any]:
-    at = stream.position
-    exact = at.anchor is not None and at.anchor.batches == at.batches  # then no more is needed
-    return {
-        "batches": at.batches,
-        "samples": at.samples,
-        "digest": None if at.digest is None else str(at.digest),
-        "ended": at.ended,
-        "anchor": _save_anchor(at.anchor),
-        "first_checksums": list(at.first_checksums),
-        "earlier": [] if exact else list(map(list, stream.earlier)),
-        "earlier_anchor": None if exact else _save_anchor(stream.earlier_anchor),
-    }
-
-
-def _load_stream(state: Any) -> _Stream:
-    digest = None if state["digest"] is None else int(state["digest"])
-    known = state["ended"], _load_anchor(state["anchor"]), False, tuple(state["first_checksums"])
-    position = Position(state["batches"], state["samples"], digest, *known)
-    earlier = tuple(Pass(*each) for each in state["earlier"])
-    return _Stream(position, earlier, _load_anchor(state["earlier_anchor"]), missed_earlier=True)
-
-
-def _save_anchor(anchor: Anchor | None) -> dict[str, Any] | None:
-    if anchor is None:
-        return None
-    return anchor._asdict() | {"digest": str(anchor.digest), "state": pickle.loads(anchor.state)}
-
-
-def _load_anchor(state: Any) -> Anchor | None:
-    if state is None:
-        return None
-    return Anchor(
-        **{**state, "digest": int(state["digest"]), "state": pickle.dumps(state["state"])}
-    )
+        self._streams = [_Stream.load(**each) for each in state["streams"]]
+        self.first_worker, self._base_seed = state["next_stream"], state["base_seed"]
+        self._dataset_epoch = state["dataset_epoch"]
+        self._dataset_changes = state["dataset_changes"]

@@ -21,9 +21,7 @@ class PoolFactory:
 
     def start(self, job: Job, base_seed: int) -> Pool:
         if job.policy.pool != "processes":
-            return {"threads": ThreadPool, "lockstep": LockstepPool}[job.policy.pool](
-                job, base_seed
-            )
+            return (ThreadPool if job.policy.pool == "threads" else LockstepPool)(job, base_seed)
         if self._arena.directory != job.options.shared_memory_dir:
             self._arena = Arena(job.options.shared_memory_dir)
         return ProcessPool(job, base_seed, self._arena, self._launcher)

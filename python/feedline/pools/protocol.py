@@ -24,7 +24,7 @@ class Ending(enum.Enum):
 # Unless the ending is urgent, a worker that is still busy may finish its sample in the background,
 # and so close its files and let go of its locks, for this long.
 RETIREMENT_SECONDS = 10.0
-RETIREMENT_AT_EXIT_SECONDS = 2.0  # what is left of that once the program has ended
+AT_EXIT_SECONDS = 2.0  # what is left of that once the program has ended
 # A new interpreter's imports get this long before `timeout` begins to count.
 BOOT_SECONDS = 60
 

@@ -7,22 +7,14 @@ import functools
 import queue
 import sys
 import threading
-import traceback
 import weakref
 from time import monotonic
 
 from feedline import _core
 from feedline.base import LoaderError, Location, Phase, affinity, gate, lifetime, reports, stacks
-from feedline.model import Identity, Job
+from feedline.model import Generators, Identity, Job
 from feedline.model.messages import Alive, Deferred, Drained, Failed, Loaded, Outcome, Task
-from feedline.model.seeding import Generators
-from feedline.pools.protocol import (
-    RETIREMENT_AT_EXIT_SECONDS,
-    RETIREMENT_SECONDS,
-    Ending,
-    Event,
-    Fault,
-)
+from feedline.pools.protocol import AT_EXIT_SECONDS, RETIREMENT_SECONDS, Ending, Event, Fault
 from feedline.worker.producer import Producer, exit_code
 
 _JOIN_SLICE_SECONDS = 0.02
@@ -60,11 +52,9 @@ class _Worker(threading.Thread):
 
     def serve(self) -> None:
         job, activity = self._job, self.activity
-        activity.thread = self.ident
+        activity.thread, identity = self.ident, None if job.policy.anonymous else self._identity
         try:
-            job.framework.enter_thread(
-                None if job.policy.anonymous else self._identity, job.dataset
-            )
+            job.framework.enter_thread(identity, job.dataset)
         finally:
             self.entered.set()
         affinity.run_on(self._cpus)
@@ -109,14 +99,14 @@ def _retire(worker: _Worker, deadline: float) -> None:
 
     def finish_before_exit() -> None:
         if lifetime.exiting and (running := reference()):
-            running.join(max(min(deadline - monotonic(), RETIREMENT_AT_EXIT_SECONDS), 0))
+            running.join(max(min(deadline - monotonic(), AT_EXIT_SECONDS), 0))
 
     if not lifetime.exiting:
         lifetime.on_release(worker, finish_before_exit)
 
 
 def _explain_death(error: BaseException, at: Location) -> LoaderError:
-    stack = stacks.render(stacks.frames_of(traceback.extract_tb(error.__traceback__)))
+    stack = stacks.render(stacks.frames_of(error.__traceback__))
     if isinstance(error, SystemExit):
         return reports.crashed(at, exit_code(error), stack)
     crash = reports.crashed(at, None, stack)
@@ -133,9 +123,8 @@ def _own_copy(job: Job) -> Job:
         # The copy's finalizer would close what it shares with the original. Python looks for
         # __del__ on the class alone, so the only way to switch it off is to change the class.
         kind = type(dataset)
-        dataset.__class__ = type(
-            kind.__name__, (kind,), {"__del__": lambda _: None, "__slots__": ()}
-        )
+        harmless = {"__del__": lambda _: None, "__slots__": ()}
+        dataset.__class__ = type(kind.__name__, (kind,), harmless)
     return dataclasses.replace(job, dataset=dataset)
 
 
@@ -183,7 +172,7 @@ class ThreadPool:
 
     def stack(self, worker: int) -> str:
         frame = sys._current_frames().get(self._workers[worker].ident or 0)
-        return stacks.render(stacks.frames_of(traceback.extract_stack(frame) if frame else []))
+        return stacks.render(stacks.frames_of(frame))
 
     def restart(self, worker: int, same_seeds: bool) -> None:
         raise NotImplementedError("a thread cannot be killed, so Options refuses max_restarts")

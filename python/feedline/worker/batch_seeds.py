@@ -2,17 +2,17 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from feedline.model import Job, generators
+from feedline import _core
+from feedline.model import FlatBatch, Generators, Job, derive, generators
 from feedline.model.messages import Fetch
-from feedline.model.seeding import Generators, derive
 
 # Looking at a generator takes up to 0.1 ms, so only so many looks are made between samples.
 _LOOKS_BETWEEN_SAMPLES = 256
 
 
-class FirstDraw(Exception):
+class _FirstDraw(Exception):
     """A generator has been drawn from before it was seeded, so the batch must be loaded again."""
 
 
@@ -24,8 +24,8 @@ class BatchSeeds:
     thrown away. Generators that were equal get equal seeds.
     """
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, fetcher: _core.Fetcher) -> None:
+        self._job, self._fetcher = job, fetcher
         self._key = job.options.seed, job.shard or 0
         self._generators = Generators(job.framework, job.named_generators)
         self._unused = dict(self._generators.held)
@@ -36,7 +36,7 @@ class BatchSeeds:
 
     @contextlib.contextmanager
     def around_init(self) -> Iterator[None]:
-        with self._generators.watching() as touched:
+        with generators.watching(self._generators.all) as touched:
             yield
         # It may also have given the dataset new generators, so we look for them again.
         named = dataclasses.replace(self._job).named_generators
@@ -44,13 +44,22 @@ class BatchSeeds:
         seeded = {name: each for name, each in self._generators.globals.items() if name in touched}
         self._unused = self._generators.held | seeded
 
-    def seed(self, task: Fetch) -> None:
+    def load(self, task: Fetch, load: Callable[[Fetch], FlatBatch | None]) -> FlatBatch | None:
+        while True:
+            self._seed(task)
+            watches_samples = 0 < len(self._unused) <= self._looks_left
+            self._fetcher.after_sample = self._check if watches_samples else None
+            with contextlib.suppress(_FirstDraw):
+                try:
+                    return load(task)
+                finally:
+                    self._check()
+
+    def _seed(self, task: Fetch) -> None:
         seed, held = derive(*self._key, task.epoch, task.number), self._generators.held
         if held and not self._names:
-            first: dict[bytes, str] = {}
-            self._names = {
-                at: first.setdefault(each.fingerprint(), at) for at, each in held.items()
-            }
+            first_alike = dict[bytes, str]().setdefault
+            self._names = {at: first_alike(each.fingerprint(), at) for at, each in held.items()}
             self._unseeded = {at for at, each in held.items() if each.is_unseeded()}
         self._generators.seed_globals(seed, seed, but=self._unused)
         generators.seed_opencv(seed)
@@ -61,15 +70,9 @@ class BatchSeeds:
                 generator.seed(derive(self._key[0], self._names[path]))
         self._states = {name: each.fingerprint() for name, each in self._unused.items()}
 
-    @property
-    def watches_samples(self) -> bool:
-        return 0 < len(self._unused) <= self._looks_left
-
-    def check(self) -> None:
+    def _check(self) -> None:
         self._looks_left -= len(self._unused)
-        unused = {
-            n: each for n, each in self._unused.items() if each.fingerprint() == self._states[n]
-        }
-        if len(unused) < len(self._unused):
-            self._unused = unused
-            raise FirstDraw
+        drawn = {n for n, each in self._unused.items() if each.fingerprint() != self._states[n]}
+        if drawn:
+            self._unused = {n: each for n, each in self._unused.items() if n not in drawn}
+            raise _FirstDraw

@@ -6,8 +6,7 @@ from typing import Any
 
 from feedline import _core
 from feedline.base import Phase
-from feedline.model import FlatBatch, Job, Rules
-from feedline.model.stats import SLOWEST_KEPT
+from feedline.model import SLOWEST_KEPT, FlatBatch, Job, Rules
 
 
 class Collator:
@@ -28,9 +27,8 @@ class Collator:
     ) -> None:
         """Gathers `dataset[index]` for each index."""
         self.rules.samples = indices
-        gathered: Any = (
-            self.fetcher.fetch(dataset, indices, on_error) if indices else ([], 0, 0.0, [])
-        )
+        nothing: Any = [], 0, 0.0, []
+        gathered = self.fetcher.fetch(dataset, indices, on_error) if indices else nothing
         self._gathered, self.count, self.fetch_seconds, self.slow = gathered
 
     def take(self, stream: Iterator[Any], start: int, size: int, least: int) -> None:

@@ -7,11 +7,11 @@ changing anything, or two in a row draw.
 """
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-from feedline.model import Identity, Job, generators, paths
-from feedline.model.seeding import derive
+from feedline.model import FlatBatch, Identity, Job, derive, generators, paths
+from feedline.model.messages import Fetch
+from feedline.worker.collator import Collator
 
 # Looking at a generator takes up to 0.1 ms. So we look less often after the first samples, and
 # less often again for each so many generators.
@@ -23,7 +23,10 @@ _GENERATORS_PER_LOOK = 64
 class Divergence:
     """Reseeds each copied generator once. Two that were in step stay in step."""
 
-    def __init__(self, job: Job, identity: Identity, held: list[Any]) -> None:
+    def __init__(self, job: Job, identity: Identity, collator: Collator) -> None:
+        libraries = generators.of_libraries().values()
+        held = [*job.generators, *(each for each in libraries if each not in job.generators)]
+        self._collator, collator.fetcher.after_sample = collator, self._after_sample
         self._key = identity.base_seed, identity.id, identity.generation
         self._dataset = job.dataset
         self._watched = {each: each.fingerprint() for each in map(generators.handle, held)}
@@ -37,29 +40,26 @@ class Divergence:
         """Leaves alone the generators that worker_init_fn seeds."""
         # There is no telling afterwards whether it has seeded this one, so it gets the last word.
         self._seed_opencv()
-        with generators.watching(list(self._watched)) as touched:
+        with generators.watching({each: each for each in self._watched}) as touched:
             yield
         self._watched = {each: each.fingerprint() for each in self._watched if each not in touched}
         self._sketch = paths.sketch(self._dataset) if self._watched else None
 
-    @property
-    def watches_samples(self) -> bool:
-        return self._samples < _CLOSELY_WATCHED_SAMPLES and not self.done
+    def load(self, task: Fetch, load: Callable[[Fetch], FlatBatch | None]) -> FlatBatch | None:
+        batch, fetcher = load(task), self._collator.fetcher
+        if self._watched or not self._samples:
+            closely = self._samples < _CLOSELY_WATCHED_SAMPLES
+            self._samples += 0 if closely else self._collator.count
+            if self._samples >= self._next_look - closely:
+                self._look()  # collate_fn may have drawn
+        if self._samples >= _CLOSELY_WATCHED_SAMPLES or (self._samples and not self._watched):
+            fetcher.after_sample = None
+        return batch
 
-    @property
-    def done(self) -> bool:
-        return self._samples > 0 and not self._watched
-
-    def after_sample(self) -> None:
+    def _after_sample(self) -> None:
         self._samples += 1
         if self._samples >= self._next_look:
             self._look()
-
-    def after_batch(self, samples: int) -> None:
-        watching = self.watches_samples
-        self._samples += 0 if watching else samples
-        if self._samples >= self._next_look - watching:
-            self._look()  # collate_fn may have drawn
 
     def _look(self) -> None:
         self._seed_opencv()

@@ -1,12 +1,12 @@
 """Loads batches of a map-style dataset."""
 
-import contextlib
 import numbers
+from contextlib import nullcontext
 from typing import Any
 
-from feedline.model import FlatBatch, generators
+from feedline.model import FlatBatch
 from feedline.model.messages import Fetch
-from feedline.worker.batch_seeds import BatchSeeds, FirstDraw
+from feedline.worker.batch_seeds import BatchSeeds
 from feedline.worker.divergence import Divergence
 from feedline.worker.source import Source
 
@@ -16,44 +16,18 @@ _STAND_IN_TRIES = 100
 class MapSource(Source):
     """Fetches each task's indices, and leaves out the samples that `max_skipped` allows."""
 
-    _seeds: BatchSeeds | None = None
-    _divergence: Divergence | None = None
+    _seeds: BatchSeeds | Divergence | None = None
 
     def start(self) -> None:
-        job = self._job
-        if job.options.seed is not None:
-            self._seeds = BatchSeeds(job)
-        elif job.policy.reseeds_copies:
-            libraries = [
-                each for each in generators.of_libraries().values() if each not in job.generators
-            ]
-            self._divergence = Divergence(job, self._identity, [*job.generators, *libraries])
-            self._collator.fetcher.after_sample = self._divergence.after_sample
-        watcher = (self._seeds or self._divergence) if self._has_init else None
-        with watcher.around_init() if watcher else contextlib.nullcontext():
+        if self._job.options.seed is not None:
+            self._seeds = BatchSeeds(self._job, self._collator.fetcher)
+        elif self._job.policy.reseeds_copies:
+            self._seeds = Divergence(self._job, self._identity, self._collator)
+        with self._seeds.around_init() if self._seeds and self._has_init else nullcontext():
             self._run_init()
 
     def load(self, task: Fetch) -> FlatBatch | None:
-        if self._seeds:
-            return self._load_seeded(task, self._seeds)
-        batch = self._load(task)
-        if divergence := self._divergence:
-            divergence.after_batch(self._collator.count)
-            if not divergence.watches_samples:
-                self._collator.fetcher.after_sample = None
-            if divergence.done:
-                self._divergence = None
-        return batch
-
-    def _load_seeded(self, task: Fetch, seeds: BatchSeeds) -> FlatBatch | None:
-        while True:
-            seeds.seed(task)
-            self._collator.fetcher.after_sample = seeds.check if seeds.watches_samples else None
-            with contextlib.suppress(FirstDraw):
-                try:
-                    return self._load(task)
-                finally:
-                    seeds.check()
+        return self._seeds.load(task, self._load) if self._seeds else self._load(task)
 
     def _load(self, task: Fetch) -> FlatBatch | None:
         job, collator, indices, self.skipped = self._job, self._collator, list(task.indices), []

@@ -41,8 +41,6 @@ class Producer:
         status.phase = Phase.INIT
         try:
             self._source.start()
-        except SystemExit:
-            raise
         except BaseException as error:
             self._start_failure = self.failure(error)
         self.rest()
@@ -53,6 +51,8 @@ class Producer:
         self._idle_since = monotonic()
 
     def failure(self, error: BaseException) -> Failed:
+        if isinstance(error, SystemExit):
+            raise error
         return Failed(error, self._status.phase, self._status.position)
 
     def produce(self, task: Task) -> Outcome:
@@ -61,8 +61,6 @@ class Producer:
         started, source, collator = monotonic(), self._source, self._collator
         try:
             batch = source.load(task)
-        except SystemExit:
-            raise
         except BaseException as error:
             return self.failure(error)
         if isinstance(batch, Drained):

@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from feedline.model import Identity, Job, generators
+from feedline.model import Generators, Identity, Job, Salts, derive, generators
 from feedline.model.messages import Pass
-from feedline.model.seeding import Generators, Salts, derive
 
 
 class StreamSeeds:
@@ -25,7 +24,7 @@ class StreamSeeds:
 
     @contextlib.contextmanager
     def around_init(self) -> Iterator[None]:
-        with self._generators.watching() as touched:
+        with generators.watching(self._generators.all) as touched:
             yield
         self._the_users = [*touched, "opencv"]  # OpenCV's cannot be watched
 
@@ -35,19 +34,16 @@ class StreamSeeds:
             salt = salts.get("numpy", job.shard or 0)
             # In stock, a worker's `random` follows from numpy's seed in the training process.
             salt_of_python = salts.get("random", job.shard or 0) if job.policy.anonymous else salt
-            keys = [
-                (seed, each, current.epoch, "open", self._worker) for each in (salt, salt_of_python)
-            ]
+            key = current.epoch, "open", self._worker
+            seeds = derive(seed, salt, *key), derive(seed, salt_of_python, *key)
             but = () if current.first_format else self._the_users
-            self._generators.seed_globals(derive(*keys[0]), derive(*keys[1]), but)
+            self._generators.seed_globals(*seeds, but)
         self._at_start = self._generators.get()
         self._generators.load(stored)
 
     def before_batch(self, current: Pass, number: int) -> None:
-        job = self._job
-        seed = derive(
-            job.options.seed, job.shard or 0, current.epoch, "stream", self._worker, number
-        )
+        key = current.epoch, "stream", self._worker, number
+        seed = derive(self._job.options.seed, self._job.shard or 0, *key)
         if current.first_format:
             self._generators.seed_globals(seed, seed)
         if "opencv" not in self._the_users:  # its state cannot be stored, so each batch starts anew

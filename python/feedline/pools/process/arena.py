@@ -51,10 +51,8 @@ class Arena:
 
     def others_reserved_bytes(self) -> int:
         """What this process's other loaders take of the same mount."""
-        others = [
-            each for each in self._all if each is not self and each.directory and self.directory
-        ]
-        return sum(each.reserved_bytes for each in others)
+        others = [each for each in self._all if each is not self and each.directory]
+        return sum(each.reserved_bytes for each in others) if self.directory else 0
 
     @property
     def reserved_bytes(self) -> int:

@@ -5,7 +5,6 @@ accelerators that ours hides.
 """
 
 import contextlib
-import functools
 import os
 import socket
 import threading
@@ -66,18 +65,16 @@ class ForkServer:
         self._link.setblocking(True)  # whatever socket.setdefaulttimeout says
         with far_end:
             far_end.setblocking(True)
-            process = processes.spawn(_serve_forks, far_end)
-        self._process = process
+            self._process = processes.spawn(_serve_forks, far_end)
         self._connection = Connection(os.dup(self._link.fileno()))
         self._lock = threading.RLock()
-        # The cache makes it run once, whether stop() or the finalizer comes first.
-        self._stop = functools.cache(
-            functools.partial(_stop_server, process, self._link, self._connection)
-        )
-        lifetime.on_release(self, self._stop)
+        self._cleanup = contextlib.ExitStack()  # runs once, be it for stop() or the finalizer
+        for step in (self._process.reap, self._connection.close, self._link.close):
+            self._cleanup.callback(step)
+        lifetime.on_release(self, self._cleanup.close)
 
     def stop(self) -> None:
-        _core.uninterrupted(self._stop)
+        _core.uninterrupted(self._cleanup.close)
 
     def alive(self) -> bool:
         return not self._connection.closed and not self._process.ended()
@@ -105,14 +102,6 @@ class ForkServer:
                 raise
             self.stop()
             raise reports.server_failed(seconds)
-
-
-def _stop_server(
-    process: processes.ChildProcess, link: socket.socket, connection: Connection
-) -> None:
-    link.close()
-    connection.close()
-    process.reap()
 
 
 class _ServersChild:

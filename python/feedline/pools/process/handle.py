@@ -11,7 +11,7 @@ from typing import Any
 
 from feedline import _core
 from feedline.base import Phase
-from feedline.model import PRIVATE_MEMORY, Array, Identity
+from feedline.model import PRIVATE_MEMORY, Array
 from feedline.pools.process import serve
 from feedline.pools.process.arena import Arena
 from feedline.pools.process.launch import Start
@@ -26,21 +26,13 @@ _STACK_POLL_SECONDS = 0.01
 class WorkerHandle:
     """Owns one worker's process, channel and lane, from its start until `release`."""
 
-    def __init__(
-        self,
-        start: Start,
-        arena: Arena,
-        identity: Identity,
-        warm_batches: int,
-        warm_floor_bytes: int,
-    ) -> None:
-        self.identity = identity
+    def __init__(self, start: Start, arena: Arena, setup: serve.Setup) -> None:
+        self.identity, self._arena = setup.identity, arena
         # These four belong to the recovery of shared memory.
         self.starved: Starved | None = None
         self.retried = False
         self.trims_owed = 0
         self.held_back: list[bytes] = []  # tasks that it has not been sent yet
-        self._arena = arena
         with contextlib.ExitStack() as for_now, contextlib.ExitStack() as on_failure:
             owner_end, worker_end = map(for_now.enter_context, socket.socketpair())
             memory = _core.memory_file("paddle_ext-channel")
@@ -50,12 +42,9 @@ class WorkerHandle:
             on_failure.callback(os.close, self._dump)
             self._lane = arena.check_out()
             on_failure.callback(arena.check_in, self._lane)
-            held = self._lane.lend(self.channel.returns)
-            self._process = start(
-                serve.Setup(identity, held, warm_batches, warm_floor_bytes),
-                serve.Endpoints(memory, worker_end.fileno(), self._lane.fileno(), self._dump),
-                owner_end,
-            )
+            setup = setup._replace(held_blocks=self._lane.lend(self.channel.returns))
+            fds = serve.Endpoints(memory, worker_end.fileno(), self._lane.fileno(), self._dump)
+            self._process = start(setup, fds, owner_end)
             on_failure.pop_all()
         self.pid = self._process.pid
         self.status = self.channel.status
@@ -74,10 +63,6 @@ class WorkerHandle:
 
     def _take_arrays(self, ticket: tuple[bytes, list[Any]]) -> list[Array]:
         return _core.unpack(ticket[0], ticket[1], self._lane, PRIVATE_MEMORY)
-
-    def send_held_back(self) -> None:
-        while self.held_back:
-            self.channel.send(self.held_back.pop(0))
 
     def ended(self) -> bool:
         return self._reaped or self._process.ended()

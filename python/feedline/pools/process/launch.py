@@ -48,15 +48,13 @@ class Launcher:
         if len(shipment.fds) > _MOST_SHIPPED_FDS:
             raise reports.too_many_shared_objects(len(shipment.fds), _MOST_SHIPPED_FDS)
         modules = sorted(shipment.modules)
-        server = (
-            self._ready_server(modules, job) if job.options.start_method == "forkserver" else None
-        )
+        spawns = job.options.start_method == "spawn"
+        server = None if spawns else self._ready_server(modules, job)
         with _memory_file(shipment.data) as job_file:
 
             def start(setup: Setup, fds: Endpoints, owner_end: socket.socket) -> processes.Process:
-                with _memory_file(
-                    pickle.dumps((setup, modules, shipped.surroundings()))
-                ) as setup_file:
+                details = pickle.dumps((setup, modules, shipped.surroundings()))
+                with _memory_file(details) as setup_file:
                     sent = [*fds, setup_file.fileno(), job_file.fileno(), *shipment.fds]
                     if server:
                         return server.fork(sent)

@@ -20,6 +20,7 @@ from feedline.pools.process.descriptors import fill_standard_descriptors
 from feedline.pools.process.handle import WorkerHandle
 from feedline.pools.process.launch import Launcher, Start
 from feedline.pools.process.recovery import Recovery
+from feedline.pools.process.serve import Setup
 from feedline.pools.process.wire import CODEC, Starved, Trimmed
 from feedline.pools.protocol import Ending, Event, Fault
 
@@ -40,9 +41,7 @@ class ProcessPool:
         self._workers: list[WorkerHandle] = []
         self._channels: list[_core.Channel] = []  # of those that are not known to be dead
         self._unreadable: set[WorkerHandle] = set()
-        self._recovery = Recovery(
-            self._workers, arena, max(job.policy.most_depth, job.policy.depth) + 1
-        )
+        self._recovery = Recovery(self._workers, arena, job.policy.most_depth + 1)
         self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
         self._handles_termination = False
         self._note_handler()
@@ -71,9 +70,9 @@ class ProcessPool:
         # A lane keeps pages for the prefetched batches plus three: the batch in use, the previous
         # one (still referenced while next() runs), and slack for fragmentation.
         warm_batches, policy = self._job.options.prefetch_factor + 3, self._job.policy
-        warm_floor_bytes = max(_WARM_FLOOR_BYTES, policy.lookahead_bytes // policy.workers)
+        floor_bytes = max(_WARM_FLOOR_BYTES, policy.lookahead_bytes // policy.workers)
         try:
-            worker = WorkerHandle(start, self._arena, identity, warm_batches, warm_floor_bytes)
+            worker = WorkerHandle(start, self._arena, Setup(identity, warm_batches, floor_bytes))
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
@@ -142,9 +141,8 @@ class ProcessPool:
                 exit_code = worker.finish_off(signal.SIGTERM if terminated else 0)
                 self._read(worker, events)
                 facts = exit_code, worker.dumped(), worker.status.fault_address, self._kills_before
-                events.append(
-                    (worker.identity.id, Fault(functools.partial(postmortem.explain, *facts)))
-                )
+                fault = Fault(functools.partial(postmortem.explain, *facts))
+                events.append((worker.identity.id, fault))
 
     def _exhausted(self, starved: Starved, at: Location) -> LoaderError:
         arena = self._arena

@@ -57,7 +57,8 @@ class Recovery:
         if not awaited.starved:
             self.active = any(each.starved for each in self._workers)
             for each in [awaited] if self.active else self._workers:
-                each.send_held_back()
+                while each.held_back:
+                    each.channel.send(each.held_back.pop(0))
             return True
         steps = self._steps.get(awaited, list(_Step))
         self._steps = {awaited: steps[1:]}

@@ -4,10 +4,8 @@ import contextlib
 import faulthandler
 import os
 import signal
-import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -38,14 +36,13 @@ class Endpoints(NamedTuple):
     dump: int  # stacks, and the memory map after a bus error
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     """What a worker needs besides its job: who it is, and how to use its lane."""
 
     identity: Identity
-    held_blocks: list[tuple[int, int]]
     warm_batches: int
     warm_floor_bytes: int
+    held_blocks: Sequence[tuple[int, int]] = ()
 
 
 class _Stop(BaseException):
@@ -63,9 +60,7 @@ def serve(setup: Setup, fds: Endpoints, get_job: Callable[[], Job]) -> None:
     except _Stop:
         pass
     except SystemExit as request:
-        os.write(
-            fds.dump, stacks.dump(stacks.frames_of(traceback.extract_tb(request.__traceback__)))
-        )
+        os.write(fds.dump, stacks.dump(stacks.frames_of(request.__traceback__)))
         # The exit itself may be delayed by threads or children that the dataset has started.
         channel.kill(EXITED + exit_code(request))
         raise

@@ -55,6 +55,5 @@ def run(fds: list[int]) -> None:
     setup, modules, context = pickle.loads(_read(setup_fd))
     adopt(*context)
     import_all(modules)
-    serve.serve(
-        setup, Endpoints(*fds[:count]), lambda: pickling.receive(_read(job_fd), shipped_fds)
-    )
+    endpoints = Endpoints(*fds[:count])
+    serve.serve(setup, endpoints, lambda: pickling.receive(_read(job_fd), shipped_fds))

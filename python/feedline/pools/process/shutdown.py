@@ -14,7 +14,7 @@ from time import monotonic
 
 from feedline.base import lifetime
 from feedline.pools.process.handle import WorkerHandle
-from feedline.pools.protocol import RETIREMENT_AT_EXIT_SECONDS, RETIREMENT_SECONDS, Ending
+from feedline.pools.protocol import AT_EXIT_SECONDS, RETIREMENT_SECONDS, Ending
 
 
 def stop(workers: list[WorkerHandle], ending: Ending) -> None:
@@ -51,7 +51,7 @@ def _retire(workers: list[WorkerHandle]) -> None:
 
     def finish_before_exit() -> None:
         nonlocal deadline
-        deadline = min(deadline, monotonic() + RETIREMENT_AT_EXIT_SECONDS)
+        deadline = min(deadline, monotonic() + AT_EXIT_SECONDS)
         if lifetime.exiting and (running := reference()) and running.is_alive():
             running.join()
 
