@@ -46,12 +46,12 @@ def ready_job(loader: Any, first_epoch: bool) -> Job:
     if isinstance(adapter := job.dataset, Adapter):
         init = job.worker_init_fn
         if options.num_workers:
-            init = adapter.prepare(not options.in_processes, init)
+            init = adapter.prepare(options.in_threads, init)
         if options.num_workers > 1 and adapter.unsplit_because and first_epoch:
             reports.log.warning(reports.read_by_one_worker(adapter.unsplit_because))
         return dataclasses.replace(job, worker_init_fn=init, stands_for=given)
     if job.batched and job.collate_fn is None and job.worker_init_fn is None:
-        arrays = as_arrays(job.dataset, options.in_processes)
+        arrays = as_arrays(job.dataset, not options.in_threads)
         if arrays is not job.dataset:
             return dataclasses.replace(job, dataset=arrays, stands_for=given)
     return job

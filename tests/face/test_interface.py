@@ -155,6 +155,9 @@ def test_our_arguments_are_keyword_only():
         "in_order",
         "max_restarts",
         "max_skipped",
+        "fetch_concurrency",
+        "image_cache",
+        "ray_options",
     ]
 
 

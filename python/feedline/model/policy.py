@@ -1,7 +1,7 @@
 """Works out once, from the options, how an epoch is to be run."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from feedline.model.options import Options
 
@@ -24,7 +24,7 @@ class Policy:
     """Every decision that depends on more than one option, so that no later code makes it again."""
 
     # In "lockstep", one thread loads with the loop's own generators, so only while the loop waits.
-    pool: Literal["processes", "threads", "lockstep"]
+    pool: Literal["processes", "ray", "threads", "lockstep"]
     workers: int  # at least 1
     anonymous: bool  # the user has asked for no workers: no worker info, init function or number
     persistent: bool
@@ -51,9 +51,10 @@ class Policy:
         any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
         looks_ahead = any_worker and not iterable and demand.stateless_sampler
         persistent = options.persistent_workers and workers > 0
-        copied_again = options.in_processes and (workers > 1 or not persistent)
+        copied_again = not options.in_threads and (workers > 1 or not persistent)
+        away: Any = "processes" if options.in_processes else "ray"
         return cls(
-            pool="processes" if options.in_processes else "lockstep" if lockstep else "threads",
+            pool=("lockstep" if lockstep else "threads") if options.in_threads else away,
             workers=max(workers, 1),
             anonymous=not workers,
             persistent=persistent,

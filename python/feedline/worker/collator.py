@@ -14,7 +14,7 @@ class Collator:
 
     def __init__(self, job: Job, status: _core.Status, memory: _core.Memory) -> None:
         self._job, self._status, self._memory = job, status, memory
-        self.rules = Rules(job.framework, job.options.uint16, job.options.in_processes)
+        self.rules = Rules(job.framework, job.options.uint16, not job.options.in_threads)
         stacks = job.batched and job.collate_fn is None
         self.fetcher = _core.Fetcher(status, memory, self.rules, stacks)
         self._gathered: Any = None

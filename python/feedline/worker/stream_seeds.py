@@ -55,7 +55,7 @@ class StreamSeeds:
 
     def carried_over(self) -> bool:
         """Whether the next pass depends on what this one has drawn."""
-        if not self._job.policy.persistent or not self._job.options.in_processes:
+        if not self._job.policy.persistent or self._job.options.in_threads:
             return False
         unseeded = self._job.options.seed is None
         return any(unseeded or name in self._the_users for name in self.drawn())
