@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import multiprocessing
 import os
 import sys
@@ -9,10 +10,20 @@ import sys
 import numpy as np
 
 
+class Deferred:
+    """Makes its loader as the first epoch starts, so that the making is timed too."""
+
+    def __init__(self, kind, *arguments, **options):
+        self.loader = functools.cache(lambda: kind(*arguments, **options))
+
+    def __iter__(self):
+        return iter(self.loader())
+
+
 def ours(dataset, workload, workers, **options):
     from paddle_ext.io import DataLoader
 
-    return DataLoader(dataset, **_common(workload, workers), **options)
+    return _paddle_loader(DataLoader, "paddle_ext.vision", dataset, workload, workers, options)
 
 
 def stock(dataset, workload, workers, cache=False, **options):
@@ -20,7 +31,14 @@ def stock(dataset, workload, workers, cache=False, **options):
         os.environ.update(FLAGS_use_shm_cache="1")
     from paddle.io import DataLoader
 
-    return DataLoader(dataset, **_common(workload, workers), **options)
+    return _paddle_loader(DataLoader, "paddle.vision", dataset, workload, workers, options)
+
+
+def _paddle_loader(kind, vision, dataset, workload, workers, options):
+    if hasattr(dataset, "through"):
+        dataset = dataset.through(importlib.import_module(vision))
+    settings = workload.settings(dataset) if workload.settings else _common(workload)
+    return Deferred(kind, dataset, num_workers=workers, **settings, **options)
 
 
 def pytorch(dataset, workload, workers, **options):
@@ -30,15 +48,17 @@ def pytorch(dataset, workload, workers, **options):
         return torch.utils.data.default_convert(workload.collate_fn(samples))
 
     # Only tensors travel through its shared memory, so a custom collate must make some.
-    settings = _common(workload, workers) | {"collate_fn": collate if workload.collate_fn else None}
-    return torch.utils.data.DataLoader(dataset, **settings, **options)
+    settings = _common(workload) | {"collate_fn": collate if workload.collate_fn else None}
+    return Deferred(
+        torch.utils.data.DataLoader, dataset, num_workers=workers, **settings, **options
+    )
 
 
-def _common(workload, workers):
+def _common(workload):
     return {
         "batch_size": workload.batch_size,
         "collate_fn": workload.collate_fn,
-        "num_workers": workers,
+        "shuffle": workload.shuffle,
     }
 
 
@@ -73,14 +93,18 @@ class Spdl:
     def __init__(self, dataset, workload, workers):
         from spdl.pipeline import PipelineBuilder
 
-        size, collate = workload.batch_size, workload.collate_fn or stack
+        collate = workload.collate_fn or stack
 
-        def load(start):
-            return collate([dataset[index] for index in range(start, start + size)])
+        def batches():
+            order = (np.random.permutation if workload.shuffle else np.arange)(len(dataset))
+            return order.reshape(-1, workload.batch_size)
+
+        def load(indices):
+            return collate([dataset[index] for index in indices.tolist()])
 
         self.build = lambda: (
             PipelineBuilder()
-            .add_source(range(0, len(dataset), size))
+            .add_source(batches())
             .pipe(load, concurrency=workers, output_order="input")
             .add_sink(2 * workers)
             .build(num_threads=workers)
@@ -90,6 +114,23 @@ class Spdl:
         pipeline = self.build()
         with pipeline.auto_stop():
             yield from pipeline
+
+
+class SpdlBySample(Spdl):
+    """A stage that fetches many samples at once, on threads or as coroutines, and keeps order."""
+
+    def __init__(self, dataset, workload, at_once):
+        from spdl.pipeline import PipelineBuilder
+
+        self.build = lambda: (
+            PipelineBuilder()
+            .add_source(range(len(dataset)))
+            .pipe(dataset.__getitem__, concurrency=at_once, output_order="input")
+            .aggregate(workload.batch_size)
+            .pipe(stack)
+            .add_sink(4)
+            .build(num_threads=at_once + 1)
+        )
 
 
 class Limit:
@@ -126,15 +167,18 @@ class Limit:
             yield {"label": link.recv()}
 
 
-CONTENDERS = {
-    "paddle_ext": ours,
-    "paddle_ext, threads": functools.partial(ours, start_method="thread"),
-    "Paddle": stock,
-    "Paddle, shm cache": functools.partial(stock, cache=True),
+# A name's part before the comma is its family, and the rest is one of that family's set-ups.
+OURS_AND_STOCK = {"paddle_ext": ours, "Paddle": stock}
+PYTORCH = {
     "PyTorch": pytorch,
     "PyTorch, persistent": functools.partial(pytorch, persistent_workers=True),
+}
+EVERY_LOADER = {
+    **OURS_AND_STOCK,
+    "Paddle, shm cache": functools.partial(stock, cache=True),
+    **PYTORCH,
     "Grain, threads": functools.partial(grain, processes=False),
     "Grain, processes": functools.partial(grain, processes=True),
     "SPDL": Spdl,
-    "limit": Limit,
+    "Limit": Limit,
 }

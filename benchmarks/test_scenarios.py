@@ -8,8 +8,9 @@ import scenarios
 CASES = [(title, name) for title, (_, _, names) in scenarios.SCENARIOS.items() for name in names]
 
 
+@pytest.mark.parametrize("part", ["scenarios"])
 @pytest.mark.parametrize(("title", "contender"), CASES)
-def test_scenario(benchmark, title, contender):
+def test_scenario(benchmark, part, title, contender):
     def run():
         command = [sys.executable, scenarios.__file__, title, contender]
         return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout

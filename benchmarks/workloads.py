@@ -1,13 +1,6 @@
-"""The datasets that every contender loads. Each sample has its index, for the consumer to check."""
-
-import importlib.util
-import io
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+"""Datasets that are held in memory. Each sample has its index, for the consumer to check."""
 
 import numpy as np
-from PIL import Image
 
 # Ready samples come from a pool that is larger than the processor's cache.
 POOL_BYTES = 80 << 20
@@ -20,6 +13,8 @@ def pool(shape, dtype, most=4096):
 
 
 class Pooled:
+    """Serves any number of samples from a pool of ready ones."""
+
     def __init__(self, length):
         self.length = length
         self.pool = self.make_pool()
@@ -27,6 +22,16 @@ class Pooled:
 
     def __len__(self):
         return self.length
+
+    def check(self, batch):
+        """The first field of the batch's last sample must be the dataset's, apart from padding."""
+        payload, labels = payload_and_labels(batch)
+        expected = np.asarray(payload_and_labels(self[int(labels[-1])])[0])
+        assert np.array_equal(np.asarray(payload[-1])[tuple(map(slice, expected.shape))], expected)
+
+
+def payload_and_labels(batch):
+    return (next(iter(batch.values())), batch["label"]) if isinstance(batch, dict) else batch
 
 
 class FloatImages(Pooled):
@@ -82,23 +87,6 @@ def pad_images(samples):
         "boxes": [sample["boxes"] for sample in samples],
         "label": np.array([sample["label"] for sample in samples]),
     }
-
-
-class Jpegs(Pooled):
-    """The two 640 x 427 photographs that scikit-learn ships."""
-
-    MEAN = np.array([123.7, 116.3, 103.5], np.float32).reshape(3, 1, 1)
-    SCALE = 1 / np.array([58.4, 57.1, 57.4], np.float32).reshape(3, 1, 1)
-
-    def make_pool(self):
-        folder = Path(importlib.util.find_spec("sklearn").origin).parent / "datasets" / "images"
-        return [file.read_bytes() for file in sorted(folder.glob("*.jpg"))]
-
-    def __getitem__(self, index):
-        image = Image.open(io.BytesIO(self.pool[index % self.count]))
-        pixels = np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
-        planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32)
-        return (planes - self.MEAN) * self.SCALE, index
 
 
 class NumberLists(Pooled):
@@ -162,36 +150,3 @@ def stream(length):
             return map(rows.__getitem__, range(start, length, step))
 
     return Stream()
-
-
-@dataclass(frozen=True)
-class Workload:
-    title: str
-    make: Callable
-    length: int
-    batch_size: int | None
-    target: float | None  # our rate over the best peer's
-    collate_fn: Callable | None = None
-
-
-AGAINST_PEERS = {
-    "float-images": Workload("float32 images, batch 128", FloatImages, 8192, 128, 2),
-    "byte-images": Workload("uint8 images, batch 64", ByteImages, 32768, 64, 3),
-    "tokens": Workload("Token dicts, batch 32", Tokens, 131072, 32, 5),
-    "rows": Workload("32 floats, batch 256", Rows, 1048576, 256, 3),
-    "detection": Workload("Padded detection, batch 8", Detection, 2048, 8, 2, pad_images),
-    "jpeg": Workload("JPEG decode, batch 128", Jpegs, 2048, 128, None),
-}
-
-AGAINST_STOCK = {
-    "number-lists": Workload("Lists of 64 Python ints, batch 64", NumberLists, 16384, 64, 2),
-    "tensor-samples": Workload("Tensor samples, batch 64", tensor_samples, 65536, 64, 2),
-    "tensor-dataset": Workload("TensorDataset, batch 64", tensor_dataset, 65536, 64, 2),
-    "iterable": Workload("IterableDataset, batch 64", stream, 131072, 64, 2),
-    "unbatched": Workload("batch_size=None", ReadyBatches, 8192, None, 2),
-    "single": Workload("Batch size 1", Rows, 8192, 1, 2),
-    "wide": Workload("200 fields, batch 32", WideRecords, 4096, 32, 2),
-    "varying": Workload("Images of varying height, batch 16", VaryingBatches, 2048, 16, 2),
-}
-
-WORKLOADS = AGAINST_PEERS | AGAINST_STOCK
