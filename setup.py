@@ -17,6 +17,8 @@ DLPACK_INCLUDE = distribution("apache-tvm-ffi").locate_file("tvm_ffi/include")
 
 # Each extension has one file of bindings, and these folders.
 FOLDERS = {"core": ["os", "arena", "ipc", "batch"], "cache": ["cache"], "image": ["image"]}
+# Portable pixel loops rely on the compiler's vectoriser, and fused multiplication changes last bits.
+FLAGS = {"image": ["-O3", "-ffp-contract=off"]}
 
 
 def extension(name: str) -> Pybind11Extension:
@@ -30,12 +32,13 @@ def extension(name: str) -> Pybind11Extension:
         include_pybind11=False,
         extra_compile_args=[
             "-O2",
+            *FLAGS.get(name, []),
             f"-isystem{numpy.get_include()}",
             f"-isystem{get_include()}",
             f"-isystem{DLPACK_INCLUDE}",
             *STRICT,
         ],
-        extra_link_args=["-pthread"],
+        extra_link_args=["-pthread", "-ldl"],
     )
 
 

@@ -4,6 +4,7 @@ This module is all that paddle_ext may import. `Engine` is the way in, and docs/
 the map.
 """
 
+from feedline import _image as image
 from feedline.base import cgroups, gate, lifetime, reports
 from feedline.base.errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
 from feedline.base.stacks import user_traceback
@@ -24,5 +25,6 @@ __all__ = [
     "NOT_GIVEN", "STALL_SECONDS", "Demand", "Engine", "Epoch", "Generator", "Given", "Identity",
     "Interval", "Job", "LoaderError", "Options", "Sampling", "SharedList", "SharedMemoryExhausted",
     "Skipped", "Span", "WorkerCrashed", "WorkerTimeout", "cgroups", "fields", "gate", "holdings",
-    "image_cache", "lifetime", "reports", "require_integer", "shared_cache", "user_traceback",
+    "image", "image_cache", "lifetime", "reports", "require_integer", "shared_cache",
+    "user_traceback",
 ]  # fmt: skip

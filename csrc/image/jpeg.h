@@ -1,0 +1,45 @@
+// Decodes a part of a JPEG file with libjpeg-turbo.
+#pragma once
+
+#include <csetjmp>
+
+#include "image/jpeg_outline.h"
+#include "image/libjpeg.h"
+#include "image/pixels.h"
+
+namespace feedline {
+
+// Gives exactly the RGB pixels that decoding the whole file would, or refuses. It refuses at the
+// first sign of damage, so that the caller's usual decoder decides what a damaged file means.
+// Call start() and then decode(), once each.
+class Jpeg {
+ public:
+  // `data` must outlive it.
+  Jpeg(const Libjpeg& library, const JpegOutline& outline, const uint8_t* data, size_t size);
+  Jpeg(const Jpeg&) = delete;
+  Jpeg& operator=(const Jpeg&) = delete;
+  ~Jpeg();
+
+  const JpegOutline& outline() const { return outline_; }
+
+  // Does all that can fail for a file that is decoded whole. False if it refuses.
+  bool start();
+  // Pixels that cover `part`, or nothing if it refuses.
+  std::optional<Bitmap> decode(const Box& part);
+
+ private:
+  // Runs calls to the library, which leaves them by longjmp, so they may own nothing.
+  template <typename Calls>
+  bool attempt(Calls calls);
+
+  const Libjpeg library_;
+  JpegOutline outline_;
+  const uint8_t* data_;
+  size_t size_;
+  bool ready_ = false, single_scan_ = false;
+  std::jmp_buf refused_;
+  Libjpeg::Errors errors_{};
+  Libjpeg::Decoder decoder_{};
+};
+
+}  // namespace feedline

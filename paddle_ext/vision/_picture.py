@@ -1,0 +1,169 @@
+"""An image whose crops, flips, pads and resizes have been noted, but not yet computed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from paddle.vision.transforms import functional
+from PIL import Image
+
+from feedline import image as kernels
+
+from . import _agreement, _sources
+from ._sources import Kind, Source
+
+_BORDERS = kernels.Border.__members__
+
+
+class Picture:
+    """Each method gives the pixels that Paddle's function for it would.
+
+    Where the kernels cannot promise that, as with odd arguments and all that raise, the method
+    computes the image so far and calls that function.
+    """
+
+    __slots__ = "_geometry", "_image", "_keeps_info", "_source", "height", "kind", "width"
+
+    _geometry: kernels.Geometry | None  # None if all steps are left to Paddle
+    _image: Any  # the image as Paddle would have it now, if it exists
+
+    def __init__(self, source: Source, image: Any = None) -> None:
+        self._source, self._image, self._keeps_info = source, image, True
+        self.kind, self.width, self.height = source.kind, source.width, source.height
+        self._geometry = kernels.Geometry(self.width, self.height) if source.is_movable else None
+
+    @staticmethod
+    def of(image: Any) -> Picture | None:
+        source = _sources.in_memory(image)
+        return source and Picture(source, image)
+
+    @property
+    def is_pillow(self) -> bool:
+        return type(self.kind) is str
+
+    def image(self) -> Any:
+        """A Pillow image or an array. It shares no memory with a file's cached pixels."""
+        if self._image is not None:
+            return self._image
+        pixels = np.empty((self.height, self.width, *_sources.pixel_shape(self.kind)), np.uint8)
+        self.render(None, pixels)
+        if not isinstance(self.kind, str):
+            return pixels
+        image = Image.frombytes(self.kind, (self.width, self.height), pixels.data)
+        if self._keeps_info:
+            image.info = self._source.info()
+        return image
+
+    def render(self, tones: kernels.Tones | None, out: NDArray[Any]) -> None:
+        geometry = self._geometry or kernels.Geometry(self.width, self.height)
+        pixels, left, top = self._source.read(geometry)
+        geometry.render(pixels, left, top, tones, out)
+
+    def _leave_to(self, function: Callable[..., Any], *args: Any, image: Any = None) -> None:
+        result = function(self.image() if image is None else image, *args)
+        Picture.__init__(self, _sources.in_memory(result) or _sources.Foreign(result), result)
+
+    def mirror(self) -> None:
+        if self._geometry is None:
+            return self._leave_to(functional.hflip)
+        self._image = None
+        return self._geometry.mirror()
+
+    def flip(self) -> None:
+        if self._geometry is None:
+            return self._leave_to(functional.vflip)
+        self._image = None
+        return self._geometry.flip()
+
+    def crop(self, top: Any, left: Any, height: Any, width: Any) -> None:
+        if not (
+            self._geometry
+            and type(top) is type(left) is type(height) is type(width) is int
+            and 0 <= left < left + width <= self.width
+            and 0 <= top < top + height <= self.height
+            and _sources.within_pillows_limit(width, height)
+        ):
+            return self._leave_to(functional.crop, top, left, height, width)
+        self._image, self.width, self.height = None, width, height
+        return self._geometry.crop(left, top, width, height)
+
+    def centre_crop(self, size: Any) -> None:
+        if not _are_counts(size, 2):
+            return self._leave_to(functional.center_crop, size)
+        height, width = size
+        top, left = round((self.height - height) / 2), round((self.width - width) / 2)
+        return self.crop(top, left, height, width)
+
+    def pad(self, padding: Any, fill: Any, mode: Any) -> None:
+        if type(padding) is int:
+            left = top = right = bottom = padding
+        elif _are_counts(padding, 2) or _are_counts(padding, 4):
+            left, top, right, bottom = (*padding, *padding)[:4]
+        else:
+            return self._leave_to(functional.pad, padding, fill, mode)
+        try:
+            border, colour = _border(self.kind, fill, mode)
+            if self._geometry is None:
+                raise ValueError
+            self._geometry.pad(left, top, right, bottom, border, colour)
+        except Exception:
+            pass  # Paddle's function is called below, so that its error is not chained to this one
+        else:
+            self._image, self._keeps_info = None, False
+            self.width += left + right
+            self.height += top + bottom
+            return None
+        return self._leave_to(functional.pad, padding, fill, mode)
+
+    def resize(self, size: Any, interpolation: Any) -> None:
+        width, height = self._resized(size)
+        geometry = self._geometry
+        if geometry is None or width < 1 or height < 1:
+            return self._leave_to(functional.resize, size, interpolation)
+        if type(size) is int and size == min(self.width, self.height):
+            return None
+        if not self.is_pillow:  # OpenCV's resize is vectorised already
+            return self._leave_to(functional.resize, size, interpolation, image=self._view(geometry))
+        resizer = _agreement.resizer(interpolation)
+        if not (resizer and resizer.resize(geometry, self.width, self.height, width, height)):
+            return self._leave_to(functional.resize, size, interpolation)
+        self._image, self.width, self.height = None, width, height
+        return None
+
+    def _resized(self, size: Any) -> tuple[int, int]:
+        """The width and height that `size` asks for, or zeros if it is not of a usual form."""
+        if type(size) is not int:
+            return (size[1], size[0]) if _are_counts(size, 2) else (0, 0)
+        if size < 1 or self.width < 1 or self.height < 1:
+            return 0, 0
+        if self.width < self.height:
+            return size, int(size * self.height / self.width)
+        return int(size * self.width / self.height), size
+
+    def _view(self, geometry: kernels.Geometry) -> NDArray[np.uint8] | None:
+        """The pixels so far, only to be read, if they need no computing."""
+        if not geometry.only_crops():
+            return None
+        left, top, width, height = geometry.needed()
+        pixels, from_left, from_top = self._source.read(geometry)
+        left, top = left - from_left, top - from_top
+        return pixels[top : top + height, left : left + width]
+
+
+def _are_counts(values: Any, length: int) -> bool:
+    return (
+        type(values) in (tuple, list)
+        and len(values) == length
+        and all(type(value) is int for value in values)
+    )
+
+
+@functools.lru_cache(typed=True)
+def _border(kind: Kind, fill: Any, mode: str) -> tuple[kernels.Border, int]:
+    """Each library reads `fill` in its own way, so its meaning is seen by padding an image."""
+    padded = np.asarray(functional.pad(_sources.blank(kind, 2, 2), 1, fill, mode))
+    return _BORDERS[mode], int.from_bytes(padded[0, 0].tobytes(), "little")

@@ -1,0 +1,88 @@
+"""Divides a list of steps into fused runs, and the steps that run as they are between them."""
+
+from operator import is_
+from typing import Any
+
+from paddle import in_dynamic_mode
+from paddle.vision.transforms import Compose as StockCompose
+
+from . import _agreement, _tones
+from ._picture import Picture
+from ._steps import MOVES, RESIZES, TONES, are_stock
+
+# It also prints a step that fails.
+_run_in_turn = StockCompose.__call__
+
+
+class Run:
+    """Steps that move pixels, and then steps that change their tones or layout, made in one pass.
+
+    Either part may be empty. The steps' attributes are read at each call.
+    """
+
+    def __init__(self, steps: list[Any], is_last: bool) -> None:
+        self.steps, self.is_last = steps, is_last
+        self.moves = [(MOVES[type(step)], step) for step in steps if type(step) in MOVES]
+        self.tones = steps[len(self.moves) :]
+        self.resizes = [step for step in steps if type(step) in RESIZES]
+        self.computes = any(TONES[type(step)] for step in self.tones)
+        for step in self.resizes:  # so that forked workers inherit the verdicts
+            _agreement.resizer(step.interpolation)
+
+    def __repr__(self) -> str:
+        return ", ".join(map(repr, self.steps))
+
+    def __call__(self, data: Any) -> Any:
+        if type(data) is tuple and len(data) > 1:
+            return self((data[0],)), *data[1:]
+        picture = self._picture_of(data[0] if type(data) is tuple and data else data)
+        if picture is None or not (in_dynamic_mode() and are_stock(self.steps)):
+            data = data.image() if type(data) is Picture else data
+            for step in self.steps:
+                data = step(data)
+            return data
+        for move, step in self.moves:
+            move(step, picture)
+        return _tones.apply(self.tones, picture, self.is_last) if self.tones else picture.image()
+
+    def _picture_of(self, data: Any) -> Picture | None:
+        """None if Paddle's own steps are as quick, as they are when they only make views."""
+        if type(data) is Picture:
+            return data
+        if not (self.computes or self.resizes):
+            return None
+        picture = Picture.of(data)
+        return picture if picture and (self.computes or picture.is_pillow) else None
+
+
+class Plan:
+    """The stages for one list of steps. It never changes, so threads may share it."""
+
+    def __init__(self, steps: Any) -> None:
+        self._steps = tuple(steps)
+        # Paddle's Compose reads this name.
+        self.transforms: list[Any] = []
+        run: list[Any] = []
+        for step in self._steps:
+            fuses = are_stock([step])
+            if run and (not fuses or (type(step) in MOVES and type(run[-1]) in TONES)):
+                self.transforms.append(Run(run, is_last=False))
+                run = []
+            (run if fuses else self.transforms).append(step)
+        if run:
+            self.transforms.append(Run(run, is_last=True))
+        first = self.transforms[0] if self.transforms else None
+        self.starts_fused = type(first) is Run
+        self.starts_with_tones = type(first) is Run and bool(first.tones)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, ((),)
+
+    def updated(self, steps: Any) -> "Plan":
+        if type(steps) not in (list, tuple):  # going through it might have effects
+            return Plan([lambda data: _run_in_turn(StockCompose(steps), data)])
+        if len(steps) == len(self._steps) and all(map(is_, steps, self._steps)):
+            return self
+        return Plan(steps)
+
+    apply = _run_in_turn

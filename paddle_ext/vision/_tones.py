@@ -1,0 +1,161 @@
+"""Turns a chain of `Transpose`, `Normalize` and `ToTensor` into a table and a layout.
+
+Both are read off what Paddle's own steps make of a test card, so none of their arithmetic is
+repeated here. A chain whose result is not such a function of each pixel runs as it is.
+"""
+
+import pickle
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+from numpy.typing import NDArray
+from paddle.vision.transforms import Normalize, ToTensor
+
+from feedline import fields
+from feedline import image as kernels
+
+from .. import _paddle, _tensors
+from . import _sources
+from ._picture import Picture
+from ._sources import Kind
+
+# The card's sides tell its axes apart in the result, and no list of means is likely to fit them.
+_CARD_HEIGHT, _CARD_WIDTH = 17, 19
+_CHW = 2, 0, 1
+_MOST_RECIPES = 256
+
+
+class Recipe(NamedTuple):
+    """What one chain does to one kind of image."""
+
+    planes: kernels.Tones
+    pixels: kernels.Tones  # the same, with the channels of a pixel side by side
+    channels: int
+    dtype: np.dtype[Any]
+    is_chw: bool
+    is_chw_in_memory: bool
+    is_tensor: bool
+    mirrors: bool  # `to_rgb` reverses the last axis, whichever that is
+
+
+_recipes: dict[bytes, Recipe | None] = {}
+
+
+def apply(steps: list[Any], picture: Picture, is_last: bool) -> Any:
+    recipe = _recipe_for(steps, picture.kind)
+    if recipe is None:
+        data = picture.image()
+        for step in steps:
+            data = step(data)
+        return data
+    if recipe.mirrors:
+        picture.mirror()
+    height, width, channels = picture.height, picture.width, recipe.channels
+    # A later step gets Paddle's layout in memory too, since that decides how its sums are rounded.
+    planar = recipe.is_chw if is_last else recipe.is_chw_in_memory
+    shape = (channels, height, width) if planar else (height, width, channels)
+    out = (_lendable if recipe.is_tensor else np.empty)(shape, recipe.dtype)
+    picture.render(recipe.planes if planar else recipe.pixels, out)
+    if recipe.is_tensor:
+        return _tensors.to_tensors([out])[0]
+    return out if planar == recipe.is_chw else out.transpose(_CHW)
+
+
+def _lendable(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An empty array that can become a Tensor with no copy."""
+    previous = fields.PRIVATE_MEMORY.activate()
+    try:
+        return np.empty(shape, dtype)
+    finally:
+        fields.PRIVATE_MEMORY.restore(previous)
+
+
+def _recipe_for(steps: list[Any], kind: Kind) -> Recipe | None:
+    if kind is None:
+        return None
+    settings: list[Any] = [kind]
+    for step in steps:
+        settings.append(step.__dict__)
+        if type(step) is ToTensor:
+            if type(_paddle.current_place()) is not paddle.CPUPlace:
+                return None
+            settings.append(paddle.get_default_dtype())
+    try:
+        # Unlike equality, pickles tell 1 from 1.0, for which tensors get different types.
+        key = pickle.dumps(settings)
+    except Exception:
+        return None
+    try:
+        return _recipes[key]
+    except KeyError:
+        if len(_recipes) >= _MOST_RECIPES:
+            _recipes.clear()
+    recipe = _recipes[key] = _read_off(steps, kind)
+    return recipe
+
+
+def _card(kind: Kind) -> NDArray[np.uint8]:
+    """Each channel has all 256 levels, in an order of its own, and some of them twice."""
+    channels = max(_sources.pixel_shape(kind), default=1)
+    places = np.arange(_CARD_HEIGHT * _CARD_WIDTH).reshape(_CARD_HEIGHT, _CARD_WIDTH, 1)
+    return (places % (256 + 3 * np.arange(channels))).astype(np.uint8)
+
+
+def _read_off(steps: list[Any], kind: Kind) -> Recipe | None:
+    card = _card(kind)
+    data = _sources.image_of(kind, card.reshape(*card.shape[:2], *_sources.pixel_shape(kind)))
+    try:
+        with np.errstate(all="raise", under="ignore"):  # Paddle's steps then give their warnings
+            for step in steps:
+                data = step(data)
+    except Exception:
+        return None
+    is_tensor = isinstance(data, paddle.Tensor)
+    result = data.numpy() if is_tensor else data
+    if result.ndim != 3 or result.dtype not in (np.uint8, np.float32, np.float64):
+        return None
+    is_chw = result.shape[1:] == card.shape[:2]
+    values = result.transpose(1, 2, 0) if is_chw else result
+    if values.shape[:2] != card.shape[:2] or not 1 <= values.shape[2] <= 4:
+        return None
+    is_chw_in_memory = is_chw and (is_tensor or result.flags.c_contiguous)
+    for mirrors in (False, True):
+        if found := _tables(card[:, ::-1] if mirrors else card, values):
+            sources, table = found
+            guesses = _formulas(steps, len(sources))
+            planes = kernels.Tones(sources, table, True, guesses)
+            pixels = kernels.Tones(sources, table, False, guesses)
+            layout = is_chw, is_chw_in_memory, is_tensor, mirrors
+            return Recipe(planes, pixels, len(sources), result.dtype, *layout)
+    return None
+
+
+def _tables(card: NDArray[np.uint8], values: NDArray[Any]) -> tuple[list[int], bytes] | None:
+    """The channel of the card that each channel of `values` is a function of, and the functions."""
+    sources, tables = [], b""
+    for channel in values.transpose(_CHW):
+        table = np.empty(256, values.dtype)
+        for source, levels in enumerate(card.transpose(_CHW)):
+            table[levels] = channel
+            if table[levels].tobytes() == channel.tobytes():
+                sources.append(source)
+                tables += table.tobytes()
+                break
+        else:
+            return None
+    return sources, tables
+
+
+def _formulas(steps: list[Any], channels: int) -> list[Any]:
+    """A guess at each channel's scale, mean and deviation. The kernel checks it on the table."""
+    formulas = np.tile([1.0, 0.0, 1.0], (channels, 1))
+    try:
+        for step in steps:
+            if type(step) is ToTensor:
+                formulas[:, 0] = 1 / 255
+            elif type(step) is Normalize:
+                formulas[:, 1], formulas[:, 2] = np.ravel(step.mean), np.ravel(step.std)
+    except (TypeError, ValueError):
+        return []
+    return list(formulas.tolist())

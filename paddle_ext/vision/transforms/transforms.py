@@ -1,0 +1,29 @@
+"""Everything in `paddle.vision.transforms.transforms`, with a faster `Compose`."""
+
+from typing import Any
+
+from paddle.vision.transforms import Compose as StockCompose
+
+from .._mirror import mirror
+from .._plan import Plan
+from .._stand_in import stands_in_for
+
+
+class Compose(StockCompose, metaclass=stands_in_for(StockCompose)):  # type: ignore[metaclass]
+    """Gives what Paddle's `Compose` gives, but makes one pass of each run of Paddle's own steps.
+
+    The steps and their attributes may be changed at any time.
+    """
+
+    _plan = Plan(())
+
+    def __init__(self, transforms: Any) -> None:
+        super().__init__(transforms)
+        self._plan = self._plan.updated(transforms)
+
+    def __call__(self, data: Any) -> Any:
+        plan = self._plan = self._plan.updated(self.transforms)
+        return plan.apply(data)
+
+
+__getattr__, __dir__ = mirror(globals())
