@@ -17,7 +17,7 @@ DLPACK_INCLUDE = distribution("apache-tvm-ffi").locate_file("tvm_ffi/include")
 
 # Each extension has one file of bindings, and these folders.
 FOLDERS = {"core": ["os", "arena", "ipc", "batch"], "cache": ["cache"], "image": ["image"]}
-# Portable pixel loops rely on the compiler's vectoriser, and fused multiplication changes last bits.
+# Portable pixel loops rely on the vectoriser, and a fused multiply-add would change last bits.
 FLAGS = {"image": ["-O3", "-ffp-contract=off"]}
 
 

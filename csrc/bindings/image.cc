@@ -96,8 +96,10 @@ void bind_geometry(py::module_& module) {
 
   py::class_<Geometry>(module, "Geometry")
       .def(py::init<int, int>())
-      .def("crop", [](Geometry& self, int left, int top, int width,
-                      int height) { self.crop({left, top, width, height}); })
+      .def("crop",
+           [](Geometry& self, int left, int top, int width, int height) {
+             self.crop({left, top, width, height});
+           })
       .def("mirror", &Geometry::mirror)
       .def("flip", &Geometry::flip)
       .def("pad", &Geometry::pad)
@@ -119,10 +121,9 @@ void bind_geometry(py::module_& module) {
 
 void bind_jpeg(py::module_& module) {
   py::class_<Jpeg>(module, "Jpeg")
-      .def_property_readonly("size",
-                             [](const Jpeg& self) {
-                               return std::pair(self.outline().width, self.outline().height);
-                             })
+      .def_property_readonly(
+          "size",
+          [](const Jpeg& self) { return std::pair(self.outline().width, self.outline().height); })
       .def_property_readonly("has_metadata",
                              [](const Jpeg& self) { return self.outline().has_metadata; })
       .def_property_readonly("may_be_rotated",

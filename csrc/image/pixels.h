@@ -45,8 +45,8 @@ class Bitmap {
   Bitmap(Box box, int channels, ptrdiff_t pixel_step) {
     ptrdiff_t row_step = (box.width * pixel_step + 2 * kSlackBytes - 1) / kSlackBytes * kSlackBytes;
     bytes_.reset(new uint8_t[row_step * box.height]);
-    view_ = {bytes_.get(), box, channels, row_step, pixel_step, 1,
-             bytes_.get() + row_step * box.height};
+    view_ = {
+        bytes_.get(), box, channels, row_step, pixel_step, 1, bytes_.get() + row_step * box.height};
   }
 
   const Pixels& view() const { return view_; }

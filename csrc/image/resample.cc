@@ -7,7 +7,9 @@ namespace {
 
 constexpr int32_t kHalf = 1 << (kWeightBits - 1);
 
-uint8_t rounded(int32_t sum) { return static_cast<uint8_t>(std::clamp(sum >> kWeightBits, 0, 255)); }
+uint8_t rounded(int32_t sum) {
+  return static_cast<uint8_t>(std::clamp(sum >> kWeightBits, 0, 255));
+}
 
 template <int kChannels>
 void portable_across(const Pixels& input, const Taps& taps, Bitmap& output) {

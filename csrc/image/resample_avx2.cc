@@ -65,7 +65,8 @@ struct Across {
   std::vector<Pair> weights;
   int pairs;
   ptrdiff_t pixel_step, channels;
-  // Shuffles that pick the first and second pair out of four pixels, and that close up four results.
+  // Shuffles that pick the first and second pair out of four pixels, and that close up four
+  // results.
   uint8_t pick[2][16], close_up[16];
 
   // With kPairs of 0, the number of pairs is not known when compiling.
@@ -165,7 +166,8 @@ void resample_across_avx2(const Pixels& input, const Taps& taps, Bitmap& output)
   const Box box = output.view().box;
   for (int y = box.top; y < box.bottom(); y += 2) {
     int next = std::min(y + 1, box.bottom() - 1);
-    (pass.*rows)(readable(y, copies[0]), readable(next, copies[1]), output.row(y), output.row(next));
+    (pass.*rows)(readable(y, copies[0]), readable(next, copies[1]), output.row(y),
+                 output.row(next));
   }
 }
 

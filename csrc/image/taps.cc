@@ -54,7 +54,8 @@ void weigh(const Window& window, int first, Taps& taps) {
     }
     for (int tap = 0; tap < taps.counts[i]; ++tap) {
       double weight = (sum == 0.0 ? exact[tap] : exact[tap] / sum) * (1 << kWeightBits);
-      taps.weights[i * taps.stride + tap] = static_cast<int32_t>(weight + std::copysign(0.5, weight));
+      taps.weights[i * taps.stride + tap] =
+          static_cast<int32_t>(weight + std::copysign(0.5, weight));
     }
   }
 }

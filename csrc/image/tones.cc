@@ -41,8 +41,8 @@ Tones unchanged(const std::vector<int>& sources) {
 
 // These are made on loading, since a fork could interrupt a first use. They are never destroyed,
 // since other threads may still use them at exit.
-const Tones* const kPlain = new Tones[4]{unchanged({0}), unchanged({0, 1}), unchanged({0, 1, 2}),
-                                         unchanged({0, 1, 2, 3})};
+const Tones* const kPlain =
+    new Tones[4]{unchanged({0}), unchanged({0, 1}), unchanged({0, 1, 2}), unchanged({0, 1, 2, 3})};
 
 }  // namespace
 
@@ -88,7 +88,8 @@ void Tones::write(Way way, Line line, size_t width, uint8_t* out, size_t plane_b
 #if defined(__x86_64__)
   if (way == Way::kFormula) {
     for (size_t c = 0; c < channels(); ++c) {
-      compute(line, width, sources_[c], formulas_[c], reinterpret_cast<float*>(out + c * plane_bytes));
+      compute(line, width, sources_[c], formulas_[c],
+              reinterpret_cast<float*>(out + c * plane_bytes));
     }
     return;
   }

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import io
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -89,7 +90,7 @@ def _decoded_by_opencv(file: bytes) -> Any:
 @functools.cache
 def jpeg_library(backend: str) -> kernels.Libjpeg | None:
     """Pillow's own libjpeg-turbo, if a crop through it has the pixels that `backend` decodes."""
-    library = kernels.Libjpeg.linked_with(Image.core.__file__)
+    library = kernels.Libjpeg.linked_with(str(sys.modules["PIL._imaging"].__file__))
     if library is None:
         return None
     decoded = _decoded_by_opencv if backend == "cv2" else _decoded_by_pillow

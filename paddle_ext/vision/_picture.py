@@ -39,7 +39,7 @@ class Picture:
     @staticmethod
     def of(image: Any) -> Picture | None:
         source = _sources.in_memory(image)
-        return source and Picture(source, image)
+        return None if source is None else Picture(source, image)
 
     @property
     def is_pillow(self) -> bool:
@@ -127,7 +127,9 @@ class Picture:
         if type(size) is int and size == min(self.width, self.height):
             return None
         if not self.is_pillow:  # OpenCV's resize is vectorised already
-            return self._leave_to(functional.resize, size, interpolation, image=self._view(geometry))
+            return self._leave_to(
+                functional.resize, size, interpolation, image=self._view(geometry)
+            )
         resizer = _agreement.resizer(interpolation)
         if not (resizer and resizer.resize(geometry, self.width, self.height, width, height)):
             return self._leave_to(functional.resize, size, interpolation)

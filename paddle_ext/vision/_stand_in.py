@@ -32,7 +32,7 @@ def stands_in_for(stock: type) -> Any:
             return cls.__subclasscheck__(instance.__class__)
 
         def __getitem__(cls, parameters: Any) -> types.GenericAlias:
-            return types.GenericAlias(cls, parameters)  # type: ignore[arg-type]
+            return types.GenericAlias(cls, parameters)
 
     def reduce(instance: Any) -> Any:
         if not _is_replaced(stock):

@@ -5,12 +5,13 @@ from typing import Any
 
 from paddle.vision.datasets import DatasetFolder as StockDatasetFolder
 from paddle.vision.datasets import ImageFolder as StockImageFolder
+from paddle.vision.transforms import Compose as StockCompose
 
 from .. import _agreement, _files
 from .._mirror import mirror
 from .._plan import Plan
 from .._stand_in import stands_in_for
-from ..transforms.transforms import Compose, StockCompose
+from ..transforms.transforms import Compose
 
 _COMPOSING = Compose.__call__, StockCompose.__call__
 

@@ -149,7 +149,7 @@ def test_the_usual_recipes_call_none_of_paddles_functions(filter, monkeypatch):
         compose = Compose(moves + tones)
         wanted = outcome(compose, image)
         with monkeypatch.context() as patch:
-            for name in "resize crop center_crop pad hflip vflip normalize to_tensor".split():
+            for name in ["resize", "crop", "center_crop", "pad", "hflip", "vflip", "normalize", "to_tensor"]:
                 patch.delattr(functional, name)
             assert outcome(compose, image) == wanted and not failed(wanted)
 

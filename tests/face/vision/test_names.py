@@ -36,7 +36,9 @@ def test_every_name_of_every_submodule():
 
 @pytest.mark.parametrize("stock", REPLACEMENTS)
 def test_the_same_arguments(stock):
-    names = [list(inspect.signature(kind.__init__).parameters) for kind in (stock, REPLACEMENTS[stock])]
+    names = [
+        list(inspect.signature(kind.__init__).parameters) for kind in (stock, REPLACEMENTS[stock])
+    ]
     assert names[0] == names[1]
 
 
