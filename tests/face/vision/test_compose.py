@@ -19,6 +19,7 @@ from paddle_ext.vision.transforms import Compose
 from support.images import MEAN, STD, described, failed, noise, outcome
 
 ROUNDS = int(os.environ.get("VISION_ROUNDS", 1))
+FUNCTIONS = ["resize", "crop", "center_crop", "pad", "hflip", "vflip", "normalize", "to_tensor"]
 FILTERS = ["bilinear", "bicubic", "nearest", "lanczos"]
 
 
@@ -149,7 +150,7 @@ def test_the_usual_recipes_call_none_of_paddles_functions(filter, monkeypatch):
         compose = Compose(moves + tones)
         wanted = outcome(compose, image)
         with monkeypatch.context() as patch:
-            for name in ["resize", "crop", "center_crop", "pad", "hflip", "vflip", "normalize", "to_tensor"]:
+            for name in FUNCTIONS:
                 patch.delattr(functional, name)
             assert outcome(compose, image) == wanted and not failed(wanted)
 
