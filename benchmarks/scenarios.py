@@ -118,7 +118,8 @@ def training(name, side, width, keyed):
         paddle.nn.Linear(width, 10),
     )
     optimizer = paddle.optimizer.SGD(1e-6, parameters=net.parameters())
-    loader = loader_class(name)(Samples(sample, 64 * 60), batch_size=64, num_workers=2)
+    steps = 60 if width == 1 else 15  # a wide net's steps are slow
+    loader = loader_class(name)(Samples(sample, 64 * steps), batch_size=64, num_workers=2)
 
     def epoch():
         for batch in loader:
@@ -127,7 +128,7 @@ def training(name, side, width, keyed):
             optimizer.step()
             optimizer.clear_grad()
 
-    return 1e3 * statistics.median(seconds_of(epoch) for _ in range(5)) / len(loader)
+    return 1e3 * statistics.median(seconds_of(epoch) for _ in range(3)) / len(loader)
 
 
 @scenario("Step of 20 ms with a 20 ms copy to a simulated device", "ms", BOTH)
