@@ -24,7 +24,7 @@ test -d $(1) || $(PYTHON) -m venv $(1)
 FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' $(WITH) --editable '.[$(2)]'
 endef
 
-.PHONY: demo test lint golden soak sanitize packaging lowest ecosystem bench
+.PHONY: demo test lint golden soak sanitize jobs packaging lowest ecosystem bench
 
 $(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
 	$(call install,$(VENV),$*)
@@ -59,6 +59,9 @@ test: lint
 
 golden: $(VENV)/.test
 	$(VENV)/bin/pytest -q tests/engine/base/reports --update-golden
+
+jobs: $(VENV)/.test
+	$(VENV)/bin/pytest -q -n 2 tests/face/cli/long_jobs.py
 
 soak: $(VENV)/.test
 	$(VENV)/bin/python tests/soak.py --epochs 2000 --workers 2

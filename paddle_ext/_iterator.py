@@ -1,8 +1,8 @@
 """The loader's iterator: Paddle's forms of a batch, and its profiler."""
 
 import dataclasses
-import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import paddle
@@ -11,16 +11,17 @@ from feedline import Demand, Engine, Job, Sampling, reports, user_traceback
 
 from . import _paddle
 from ._devices import Delivery, is_cpu
-
-_PACKAGE = os.path.dirname(__file__) + os.sep
+from ._watching import PACKAGE, Step
 
 
 def hide_internals(error: BaseException) -> None:
-    error.with_traceback(user_traceback(error.__traceback__, _PACKAGE))
+    error.with_traceback(user_traceback(error.__traceback__, PACKAGE))
 
 
 class DataLoaderIterator(_paddle.IteratorBase):
     """One epoch, in the form that Paddle's mode asks for. Any error in a step ends the epoch."""
+
+    _around_step: Callable[[Step], Any] | None = None  # set where the command line watches
 
     def __init__(self, loader: Any, engine: Engine, job: Job, sampling: Sampling) -> None:
         # Paddle's profiler and the suites read these.
@@ -54,8 +55,10 @@ class DataLoaderIterator(_paddle.IteratorBase):
     def __next__(self) -> Any:
         try:
             if _paddle.reader_timer.current_event is not None or _paddle.in_profiler_mode():
-                return self._profiled_step()
-            return self._step()
+                step = self._profiled_step
+            else:
+                step = self._step
+            return step() if self._around_step is None else self._around_step(step)
         except StopIteration:
             raise
         except BaseException as error:

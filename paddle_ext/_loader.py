@@ -24,14 +24,16 @@ from feedline import (
     require_integer,
 )
 
-from . import _sampling
+from . import _sampling, _watching
 from ._dealing import LazyBatchSampler
 from ._iterator import DataLoaderIterator, hide_internals
 from ._jobs import job_of, ready_job
+from ._options import tell_what_is_passed_over
+from ._outside import settings
 from ._paddle import StockDataLoader, concrete_place
 from ._streams import adapter_for, is_stream
 
-__all__ = ["DataLoader", "StockDataLoader", "engine_of", "job_of"]
+__all__ = ["DataLoader", "StockDataLoader", "begin_epoch", "engine_of", "job_of"]
 
 
 P = ParamSpec("P")
@@ -119,7 +121,16 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         self._extra_options: dict[str, Any] = {
             name: arguments[name] for name in _EXTRAS if arguments[name] is not NOT_GIVEN
         }
-        Options(num_workers, prefetch_factor, timeout, persistent_workers, **self._extra_options)
+        # Those from outside are taken now, so that copies and pickles keep them.
+        self._outside_options = settings.options
+        if io.get_worker_info():  # or each worker's own loaders would start as many again
+            self._outside_options.pop("num_workers", None)
+        self._origin: _watching.Origin | None = None
+        positional = {
+            name: arguments[name] for name in ("num_workers", "prefetch_factor", "timeout")
+        }
+        for name, value in (positional | self._extra_options).items():
+            Options.checked(name, value)
         require_integer("reader_buffer_size", reader_buffer_size, 1 if use_buffer_reader else 0)
         _sampling.check_arguments(dataset, batch_sampler, batch_size, shuffle, drop_last)
         _check_places(places)
@@ -151,7 +162,8 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         if adapter_for(dataset):
             self.dataset = dataset
         self.reader_buffer_size = reader_buffer_size  # Paddle 3.0 takes no such argument
-        job_of(self)
+        self.num_workers = job_of(self).options.num_workers
+        _watching.note_made(self)
 
     def __len__(self) -> int:
         if is_stream(self.dataset):
@@ -160,9 +172,12 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
 
     @_without_internals
     def __iter__(self) -> DataLoaderIterator:
-        engine = engine_of(self)
-        job = ready_job(self, first_epoch=not engine.stats.batches)
-        return DataLoaderIterator(self, engine, job, _sampling.describe(self))
+        around_step = _watching.note_iterated(self)
+        if around_step is None:
+            return begin_epoch(self)
+        iterator: DataLoaderIterator = around_step(functools.partial(begin_epoch, self))
+        iterator._around_step = around_step
+        return iterator
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the settings, and its own workers, memory and progress."""
@@ -218,6 +233,13 @@ def _check_places(places: Any) -> None:
             concrete_place(place)
     except ValueError as error:
         raise ValueError(f"places={places!r} is not usable: {error}") from None
+
+
+def begin_epoch(loader: Any) -> DataLoaderIterator:
+    engine = engine_of(loader)
+    tell_what_is_passed_over(loader)
+    job = ready_job(loader, first_epoch=not engine.stats.batches)
+    return DataLoaderIterator(loader, engine, job, _sampling.describe(loader))
 
 
 def engine_of(loader: Any) -> Engine:

@@ -1,73 +1,69 @@
-"""Runs a script as `python` would, and calls install() as soon as the script has imported Paddle.
+"""Starts the user's command with the switch on.
 
-Importing Paddle first would be too early: scripts set CUDA_VISIBLE_DEVICES and FLAGS_* before that.
+`run` replaces its own process, so the script gets a clean interpreter: the import path, exit code
+and signals are Python's own, and neither numpy nor Paddle has read the environment yet.
 """
 
-import builtins
-import importlib.abc
-import importlib.util
+import dataclasses
 import os
-import runpy
+import shutil
+import signal
+import subprocess
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from paddle_ext import install
+from feedline import reports
+from paddle_ext._outside import settings
 
-
-class _InstallWithPaddle(importlib.abc.MetaPathFinder):
-    """Waits for the first import of Paddle, calls install() after it, and removes itself."""
-
-    def __init__(self) -> None:
-        self._searching = False
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != "paddle" or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        execute = spec.loader.exec_module
-
-        def execute_and_install(module: ModuleType) -> None:
-            execute(module)
-            sys.meta_path.remove(self)
-            install()
-
-        spec.loader.exec_module = execute_and_install
-        found: ModuleSpec = spec
-        return found
+PYTHON_OPTIONS = ("-m", "-c", "-u")  # those that may begin a command
 
 
-def install_with_paddle() -> None:
-    if "paddle" in sys.modules:
-        install()
-    else:
-        sys.meta_path.insert(0, _InstallWithPaddle())
+def run(command: list[str], flags: dict[str, Any], stats: bool) -> NoReturn:
+    flags = settings.flags | flags
+    variables = environment(flags=flags, stats=stats or settings.stats, announced_in=os.getpid())
+    print(reports.switched_on(flags), file=sys.stderr, flush=True)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a shell must not
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command[0], command, variables | {reports.SWITCH_VARIABLE: "run"})
 
 
-def run(target: str, arguments: list[str], as_module: bool) -> None:
-    """The script stays `__main__`, since its threads and exit handlers outlive its last line."""
-    install_with_paddle()
-    sys.argv = [target, *arguments]
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    if as_module:
-        runpy._run_module_as_main(target)  # type: ignore[attr-defined]  # what `python -m` calls
-        return
-    try:
-        source = Path(target).read_bytes()
-    except OSError as error:
-        print(f"python -m paddle_ext run: {error}", file=sys.stderr)
-        sys.exit(2)
-    main.__file__ = os.path.abspath(target)
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.path.dirname(os.path.realpath(target))
-    vars(main).update(__builtins__=builtins, __cached__=None)
-    exec(compile(source, main.__file__, "exec"), vars(main))
+def environment(**changes: Any) -> dict[str, str]:
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not (sys.flags.ignore_environment and name.startswith("PYTHON"))
+    }
+    dataclasses.replace(settings, **changes).export(variables)
+    return variables
+
+
+def command_for(words: list[str]) -> list[str]:
+    """Raises FileNotFoundError if the first word names nothing that can be run."""
+    target = words[0]
+    if target in PYTHON_OPTIONS or os.path.isdir(target):
+        return [*_python(), *words]
+    if not os.path.exists(target):
+        if shutil.which(target) is None:
+            raise FileNotFoundError(reports.nothing_to_run(target))
+        return words
+    if target.endswith(".py") or not os.path.isfile(target):  # reading a pipe would use it up
+        return [*_python(), *words]
+    with open(target, "rb") as file:
+        start = file.readline(200)
+    names_another = start.startswith(b"#!") and b"python" not in start
+    if (names_another or start.startswith(b"\x7fELF")) and os.access(target, os.X_OK):
+        return [os.path.abspath(target), *words[1:]]
+    return ["bash", *words] if names_another or target.endswith(".sh") else [*_python(), *words]
+
+
+def _python() -> list[str]:
+    """This interpreter, with the options that it was given."""
+    given: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    # These would hide the PYTHONPATH that carries the switch. `environment` does the work of -E.
+    options = [option for option in given if option not in ("-E", "-I", "-S")]
+    if sys.flags.isolated:
+        options += ["-s", "-P"] if sys.version_info >= (3, 11) else ["-s"]
+    # Paddle's launcher passes -u only to a .py file, so not to a rank that is started through us.
+    if getattr(sys.stdout, "write_through", False) or "PADDLE_TRAINER_ID" in os.environ:
+        options.append("-u")
+    return [sys.executable, *options]

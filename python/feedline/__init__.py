@@ -13,7 +13,7 @@ from feedline.epoch import Epoch
 from feedline.model import Demand, Identity, Job, fields, holdings
 from feedline.model.generators import Generator
 from feedline.model.job import Given
-from feedline.model.options import NOT_GIVEN, Options, require_integer
+from feedline.model.options import CHOICES, NOT_GIVEN, Options, require_integer
 from feedline.model.stats import Interval, Skipped
 from feedline.order.sampling import Sampling, Span
 from feedline.shared import image_cache
@@ -22,6 +22,7 @@ from feedline.shared.shared_list import SharedList
 from feedline.watchdog import STALL_SECONDS
 
 __all__ = [
+    "CHOICES",
     "NOT_GIVEN", "STALL_SECONDS", "Demand", "Engine", "Epoch", "Generator", "Given", "Identity",
     "Interval", "Job", "LoaderError", "Options", "Sampling", "SharedList", "SharedMemoryExhausted",
     "Skipped", "Span", "WorkerCrashed", "WorkerTimeout", "cgroups", "fields", "gate", "holdings",

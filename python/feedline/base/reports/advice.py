@@ -11,12 +11,25 @@ from typing import Any
 SWITCH_VARIABLE = "PADDLE_EXT_SWITCH"
 
 
+def from_outside() -> bool:
+    return SWITCH_VARIABLE in os.environ
+
+
+def verb(for_an_argument: str) -> str:
+    """One passes or sets an argument, but a call of install() can only be used."""
+    return "use" if from_outside() else for_an_argument
+
+
 def flag(name: str, value: Any = ...) -> list[str]:
     """The words of `paddle-ext run` that set an option."""
     dashed = name.replace("_", "-")
     if value is ... or isinstance(value, bool):
         return [f"--no-{dashed}" if value is False else f"--{dashed}"]
     return [f"--{dashed}", json.dumps(value) if isinstance(value, Mapping) else str(value)]
+
+
+def as_argument(name: str, value: Any) -> str:
+    return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value!r}"
 
 
 def option(name: str, value: Any = ...) -> str:
@@ -28,8 +41,8 @@ def option(name: str, value: Any = ...) -> str:
     if switch == "run":
         return shlex.join(flag(name, value))
     if switch == "install":
-        return f"paddle_ext.install({name}={'...' if value is ... else repr(value)})"
-    return f"{name}={'' if value is ... else repr(value)}"
+        return f"paddle_ext.install({f'{name}=...' if value is ... else as_argument(name, value)})"
+    return f"{name}=" if value is ... else as_argument(name, value)
 
 
 def pass_option(name: str, value: Any = ...) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from feedline.base.errors import LoaderError
+from feedline.base.reports.advice import option, pass_option
 from feedline.base.reports.summary import E, Pair, Path, curable, field, index, with_type
 
 
@@ -58,8 +59,8 @@ def ambiguous_uint16(path: Path) -> TypeError:
     return curable(
         TypeError,
         f"{field(path)} is a uint16 array, which Paddle would read as bfloat16.",
-        "Pass uint16='int32' to DataLoader if it holds integers, or uint16='bfloat16' if it holds"
-        " bfloat16 bits.",
+        f"{pass_option('uint16', 'int32')} if it holds integers, or {option('uint16', 'bfloat16')}"
+        " if it holds bfloat16 bits.",
     )
 
 
@@ -67,7 +68,7 @@ def not_portable(path: Path, verb: str, error: BaseException) -> LoaderError:
     return curable(
         LoaderError,
         f"{field(path)} cannot be {verb}, so it cannot leave its worker ({with_type(error)}).",
-        "Return plain data in this field, or use start_method='thread'.",
+        f"Return plain data in this field, or use {option('start_method', 'thread')}.",
     )
 
 
@@ -87,8 +88,9 @@ def incomplete_step(batches: int, places: int) -> str:
 
 def not_shippable(path: str, method: str, error: BaseException) -> LoaderError:
     return LoaderError(
-        f"{path} cannot be pickled, which start_method={method!r} needs ({with_type(error)})."
-        " Create it in worker_init_fn or on first use, or use start_method='fork' or 'thread'."
+        f"{path} cannot be pickled, which {option('start_method', method)} needs"
+        f" ({with_type(error)}). Create it in worker_init_fn or on first use, or use"
+        f" {option('start_method', 'fork')} or {option('start_method', 'thread')}."
     )
 
 
@@ -99,5 +101,6 @@ def record_not_picklable(position: int, error: BaseException) -> TypeError:
 def too_many_shared_objects(count: int, limit: int) -> LoaderError:
     return LoaderError(
         f"The dataset holds {count} shared objects (SharedList, pipes, shared values), and only"
-        f" {limit} can be sent to a new process. Merge them, or use start_method='fork'."
+        f" {limit} can be sent to a new process. Merge them, or use"
+        f" {option('start_method', 'fork')}."
     )

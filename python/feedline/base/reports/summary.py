@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from feedline.base.location import Location, Phase
+from feedline.base.reports.advice import option, verb
 
 log = logging.getLogger("paddle_ext")
 
@@ -89,8 +90,8 @@ def suspects(at: Location) -> list[str]:
         return []
     fork = (
         "If it works outside the loader, suspect the fork: handles, locks and thread pools from"
-        " before it may not survive. Open them in worker_init_fn, or pass"
-        ' start_method="forkserver".'
+        " before it may not survive. Open them in worker_init_fn, or"
+        f" {verb('pass')} {option('start_method', 'forkserver')}."
     )
     connections = (
         "TCP connections from before the fork look closed in a worker, since sharing one mixes up"
@@ -103,7 +104,7 @@ def reproduce(at: Location) -> str:
     if at.phase is Phase.FETCH and at.indices is not None and at.position < len(at.indices):
         return f"Call dataset[{index(at.indices[at.position])}] on its own to reproduce it."
     return {
-        Phase.LOAD: "Make the dataset survive pickling, or use start_method='fork'.",
+        Phase.LOAD: f"Make the dataset survive pickling, or use {option('start_method', 'fork')}.",
         Phase.INIT: "Check worker_init_fn.",
         Phase.SAMPLE: "Check the sampler.",
         Phase.OPEN: "Check the dataset's __iter__, and its state_dict and set_state_dict if any.",

@@ -1,6 +1,7 @@
 """Reports of a loader, an iterator or a state that is used in a way that cannot work."""
 
 from feedline.base.errors import LoaderError
+from feedline.base.reports.advice import option, pass_option
 from feedline.base.reports.summary import SHORT, curable
 
 
@@ -8,7 +9,7 @@ def stream_is_not_split(workers: int) -> str:
     return (
         f"All {workers} DataLoader workers began with the same batch, so each sample of this"
         f" IterableDataset probably comes {workers} times. In __iter__, yield only the part that"
-        " belongs to paddle.io.get_worker_info().id, or set num_workers=1."
+        f" belongs to paddle.io.get_worker_info().id, or use {option('num_workers', 1)}."
     )
 
 
@@ -43,14 +44,14 @@ def not_a_dataset(kind: str, iterable: bool) -> TypeError:
 def torch_init_in_threads() -> ValueError:
     return ValueError(
         "This stream or its worker_init_fn calls torch's get_worker_info(), which cannot tell"
-        " threads apart. Use another start_method than 'thread'."
+        f" threads apart. Use worker processes, as with {option('start_method', 'fork')}."
     )
 
 
 def beside_a_sample(seconds: float, for_fork: bool) -> str:
     risk = (
         "workers are being forked beside it. Any lock that it holds stays locked in them. If they"
-        ' hang, pass start_method="forkserver".'
+        f" hang, use {option('start_method', 'forkserver')}."
         if for_fork
         else "a loader with seed= is drawing beside it. If both draw, the batches will not repeat."
     )
@@ -149,7 +150,9 @@ def unknown_format(saved: object, known: int) -> ValueError:
 
 def order_not_repeatable(seeded: bool) -> ValueError:
     problem = "The sampler's order cannot be repeated, so resuming would lose and repeat samples."
-    seed = "Draw only from generators that seed= covers" if seeded else "Pass seed= to DataLoader"
+    seed = (
+        f"Draw only from generators that {option('seed')} covers" if seeded else pass_option("seed")
+    )
     cure = (
         f"{seed}, or give the sampler state_dict and set_state_dict. Build it as before, from the"
         " same data and with the same seeds for anything that its constructor shuffles."
@@ -157,19 +160,20 @@ def order_not_repeatable(seeded: bool) -> ValueError:
     return curable(ValueError, problem, cure)
 
 
-_REPEATABLE = (
-    "Pass seed= to DataLoader and give any generator or shuffle of the dataset's own a fixed seed,"
-    " or give the dataset state_dict and set_state_dict."
-)
+def _make_repeatable() -> str:
+    return (
+        f"{pass_option('seed')} and give any generator or shuffle of the dataset's own a fixed"
+        " seed, or give the dataset state_dict and set_state_dict."
+    )
 
 
 def stream_not_repeatable() -> ValueError:
     problem = "The dataset gave other samples when it was replayed, so it cannot be resumed."
-    return curable(ValueError, problem, _REPEATABLE)
+    return curable(ValueError, problem, _make_repeatable())
 
 
 def stream_differs() -> str:
     return (
         "Some fields had other values when DataLoader replayed the dataset to resume it. If its"
-        f" order is random, samples are being lost and repeated. {_REPEATABLE}"
+        f" order is random, samples are being lost and repeated. {_make_repeatable()}"
     )

@@ -4,22 +4,33 @@ import os
 import signal
 
 from feedline.base.errors import LoaderError, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
-from feedline.base.location import Location
+from feedline.base.location import Location, Phase
+from feedline.base.reports.advice import from_outside, option, verb
 from feedline.base.reports.summary import *  # noqa: F403
 
 _MORE_TIME = "If it is only slow, use a longer timeout than {:g}, or 0 for no limit."
-_STILL_WAITING = "Still waiting; set timeout= to get an error instead."
+
+
+def _still_waiting() -> str:
+    return f"Still waiting; {verb('set')} {option('timeout')} to get an error instead."
 
 
 def caught(error: BaseException, text: str, at: Location, skip_limit: int = 0) -> str:
     own_cure = vars(error).get(CURE, "")
     first_line = text.removesuffix(own_cure).strip().partition("\n")[0][:300]
     what = f"{who(at)} caught {type(error).__name__} {doing(at)}"
-    limit = f"It is one failed sample more than max_skipped={skip_limit}: see loader.skipped."
+    limit = (
+        f"It is one failed sample more than {option('max_skipped', skip_limit)}:"
+        f" see {'the log' if from_outside() else 'loader.skipped'}."
+    )
     remedies = [own_cure] if own_cure else [reproduce(at), *suspects(at)]
     if type(error).__name__ == "BdbQuit" and at.pid:
-        remedies = ["A debugger in a worker process cannot read the terminal. Set num_workers=0."]
-    remedies += [limit] if skip_limit else []
+        no_workers = option("num_workers", 0)
+        remedies = [f"A debugger in a worker process cannot read the terminal. Use {no_workers}."]
+    if skip_limit:
+        remedies.append(limit)
+    elif from_outside() and not own_cure and at.phase is Phase.FETCH and at.indices is not None:
+        remedies.append(f"To leave out a few samples that raise, use {option('max_skipped', 10)}.")
     return summarise(what + (f":\n  {first_line}" if first_line else "."), *remedies)
 
 
@@ -104,7 +115,7 @@ def stalled(at: Location, seconds: float, stack: str | None) -> str:
     what, causes = _stuck(at, seconds, stack)
     frames = [line.strip() for line in (stack or "").splitlines() if line.startswith("  File")]
     shown = [f"Its stack: {' > '.join(frames)}"] if frames else []
-    return " ".join([what, _STILL_WAITING, *causes[:1], *shown])
+    return " ".join([what, _still_waiting(), *causes[:1], *shown])
 
 
 def _copy_is_stuck(place: str, seconds: float) -> str:
@@ -120,7 +131,7 @@ def copy_timed_out(place: str, seconds: float) -> WorkerTimeout:
 
 
 def copy_stalled(place: str, seconds: float) -> str:
-    return f"{_copy_is_stuck(place, seconds)} {_STILL_WAITING}"
+    return f"{_copy_is_stuck(place, seconds)} {_still_waiting()}"
 
 
 def restarted(error: LoaderError, count: int, limit: int) -> str:
@@ -129,7 +140,8 @@ def restarted(error: LoaderError, count: int, limit: int) -> str:
 
 
 def restarts_spent(error: LoaderError, limit: int) -> LoaderError:
-    spent = f"  - Restarts did not help: max_restarts={limit} is used up for this epoch.\n"
+    allowed = option("max_restarts", limit)
+    spent = f"  - Restarts did not help: {allowed} is used up for this epoch.\n"
     return type(error)(str(error).removesuffix(RULE) + spent + RULE)
 
 
@@ -137,7 +149,8 @@ def server_failed(seconds: float | None) -> LoaderError:
     how = "died" if seconds is None else f"did not answer for {seconds:g} s"
     return (WorkerCrashed if seconds is None else WorkerTimeout)(
         f"The process that starts DataLoader workers {how} while importing the dataset's modules."
-        " Import them in a new interpreter to reproduce it, or use start_method='fork'."
+        f" Import them in a new interpreter to reproduce it, or use"
+        f" {option('start_method', 'fork')}."
     )
 
 
@@ -158,8 +171,8 @@ def exhausted(
         remedies.append("Raise the limits on memory and file size (ulimit -v, ulimit -f).")
     else:
         remedies.append(
-            f"Enlarge {directory} (for Docker's /dev/shm: --shm-size), or leave shared_memory_dir"
-            " unset to use memory that no mount limits."
+            f"Enlarge {directory} (for Docker's /dev/shm: --shm-size), or do without"
+            f" {option('shared_memory_dir')} to use memory that no mount limits."
         )
     what = f"{who(at)} ran out of shared memory {doing(at)} ({os.strerror(errno)})."
     sizes = f"Needed: {size(needed)}\nIn use: {size(in_use)}\nHeld by the caller: {size(held)}"

@@ -1,0 +1,112 @@
+"""Decides what to try on a loader, and which of it is worth recommending."""
+
+import os
+from collections.abc import Iterable
+from multiprocessing.connection import Connection
+from typing import Any
+
+from feedline import reports
+from paddle_ext import _watching
+from paddle_ext._cli import profiling, trials
+from paddle_ext._cli.cpus import usable_cpus
+from paddle_ext._cli.findings import BUSY, WAITING, Findings, Profile, Refusal, Request, Trial
+from paddle_ext._loader import job_of
+
+_WORTHWHILE = 1.1  # a change must beat the best so far by this much, since timings vary
+_CONCURRENCIES = (8, 32, 128)
+_PATIENCE_SECONDS = 30  # beyond what a batch should take, before a trial is taken to hang
+
+
+def examine(loader: Any, doctor: Connection) -> Findings | Refusal:
+    return _Examination(loader, doctor).run()
+
+
+class _Examination:
+    """Climbs from the loader as it is, one kind of change at a time, keeping what helps."""
+
+    def __init__(self, loader: Any, doctor: Connection) -> None:
+        self._loader, self._doctor = loader, doctor
+        self._request: Request = doctor.recv()
+        self._job = job_of(loader)
+        ranks = os.environ.get("PADDLE_LOCAL_SIZE") or os.environ.get("PADDLE_TRAINERS_NUM", "1")
+        self._ranks = int(ranks)
+        self._cpus = max(usable_cpus() // self._ranks, 1)
+        self._trials: list[Trial] = []
+        self._notes: list[str] = []
+
+    def run(self) -> Findings | Refusal:
+        name = _watching.describe(self._loader)
+        self._best = first = self._as_it_is()
+        if not first.rate:
+            return Refusal(reports.gives_no_batches(name))
+        self._trials.append(first)
+        reports.log.addFilter(lambda _: False)  # that trial has logged what the script would
+        profile = self._profile()
+        waits = profile is not None and profile.waiting >= WAITING and first.busy >= BUSY
+        self._try_workers(waits)
+        if not self._job.iterable and self._best.busy < BUSY and self._best.outliers:
+            self._try({"seed": 0})
+        if self._best is not first:
+            # The first trial may have paid for reading files that the later ones found in memory.
+            self._trials[0] = first = max(first, self._as_it_is(), key=lambda trial: trial.rate)
+            if self._best.rate < _WORTHWHILE * first.rate:
+                self._best = first
+        return Findings(
+            name, self._cpus, self._ranks, profile, self._trials, self._best, self._notes
+        )
+
+    def _as_it_is(self) -> Trial:
+        self._doctor.send(reports.trying({}))
+        return trials.measure(trials.variant(self._loader, {}), {}, self._request)
+
+    def _profile(self) -> Profile | None:
+        self._doctor.send(reports.profiling())
+        try:
+            return profiling.profile(self._loader, self._request.seconds)
+        except Exception as error:
+            self._notes.append(reports.not_profiled(error))
+            return None
+
+    def _try_workers(self, waits: bool) -> None:
+        cpus, given = self._cpus, self._job.options.num_workers
+        counts = sorted({cpus, *(2**power for power in range(cpus.bit_length()))})
+        most = 4 * cpus
+        if self._job.iterable and given <= 1 and not profiling.splits_itself(self._loader):
+            self._notes.append(reports.stream_needs_one_worker())
+            most = 1
+        if given > cpus:  # they may be in each other's way
+            self._try({"num_workers": cpus})
+        # One worker does what the loading thread does, so it is tried only where two cannot be.
+        least = max(given + 1, min(2, cpus, most))
+        self._climb("num_workers", [count for count in counts if least <= count <= most])
+        if self._best.busy < BUSY and given:
+            self._try({"num_workers": 0})
+        if waits and not self._climb("fetch_concurrency", _CONCURRENCIES):
+            more = (2 * cpus, 4 * cpus)
+            self._climb("num_workers", [count for count in more if given < count <= most])
+
+    def _climb(self, name: str, values: Iterable[int]) -> bool:
+        """Tries rising values until two in a row do not help. Returns whether any did."""
+        before, misses = self._best, 0
+        for value in values:
+            misses = 0 if self._try({name: value}) else misses + 1
+            if misses == 2 or self._trials[-1].failure:
+                break
+        return self._best is not before
+
+    def _try(self, change: dict[str, Any]) -> bool:
+        """Keeps the change if it helps. One that a flag could not bring about is not tried."""
+        changes = self._best.changes | change
+        if not trials.applies(self._loader, changes):
+            return False
+        self._doctor.send(reports.trying(changes))
+        patience = _PATIENCE_SECONDS + 10 * self._trials[0].first_batch_seconds
+        loader = trials.variant(self._loader, {"timeout": patience} | changes)
+        try:
+            trial = trials.measure(loader, changes, self._request)
+        except Exception as error:
+            trial = Trial(changes, job_of(loader).options.num_workers, reports.in_short(error))
+        self._trials.append(trial)
+        if trial.rate >= _WORTHWHILE * self._best.rate:
+            self._best = trial
+        return self._best is trial

@@ -1,0 +1,98 @@
+"""Stops a script at the loader that the doctor is to examine. Control never returns to it."""
+
+import collections
+import contextlib
+import functools
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Client, Connection
+from typing import Any, NoReturn
+
+from feedline import reports
+from paddle_ext._cli.examination import examine
+from paddle_ext._cli.findings import Findings, Refusal
+from paddle_ext._iterator import hide_internals
+from paddle_ext._watching import Step
+
+# On the way to a loader that is not made yet, each other one gives a batch an epoch, this often.
+_MOST_EPOCHS = 3
+_CHANGES_FILES = ("os.remove", "os.rename", "os.truncate", "shutil.rmtree")
+
+
+def report_to(doctor: str, find: Callable[[Connection], Findings | Refusal]) -> NoReturn:
+    """Waits for its turn, answers, and waits to be killed. It also ends if the doctor has gone."""
+    try:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # the script may have closed or replaced it
+                stream.flush()
+        link = Client(doctor, "AF_UNIX")
+        link.poll(None)  # the doctor sends its request to the first caller only
+        try:
+            link.send(find(link))
+        except Exception as error:
+            hide_internals(error)
+            link.send(Refusal("".join(traceback.format_exception(error)).rstrip()))
+        link.recv()
+    finally:
+        os._exit(1)
+
+
+class Interception:
+    """Lets the script run up to its loader, and never lets it train on or save what it has."""
+
+    def __init__(self, doctor: str, chosen: int | None) -> None:
+        self._doctor, self._chosen = doctor, chosen
+        self._patient: Any = None
+        self._pid = os.getpid()
+        self._examiner: threading.Thread | None = None
+        self._epochs = collections.Counter[int]()  # of the loaders on the way, by their numbers
+
+    def made(self, loader: Any) -> None:
+        if loader._origin.number == self._chosen:
+            self._patient = loader
+
+    def begin(self, loader: Any) -> Callable[[Step], Any]:
+        thread = threading.current_thread()
+        if self._examiner and (thread is self._examiner or thread is not threading.main_thread()):
+            return lambda step: step()  # the examined dataset or sampler has a loader of its own
+        if self._chosen in (None, loader._origin.number):
+            self._end(functools.partial(examine, loader))
+        return functools.partial(self._step_of_another, loader._origin.number, [])
+
+    def _step_of_another(self, number: int, calls: list[None], step: Step) -> Any:
+        calls.append(None)
+        if len(calls) == 1:  # this is iter(), which suites call long before they train
+            return step()
+        if self._patient is not None:
+            self._end(functools.partial(examine, self._patient))
+        if len(calls) > 2:
+            raise StopIteration
+        if not self._epochs:
+            sys.addaudithook(self._stop_at_a_write)
+        self._epochs[number] += 1
+        if self._epochs[number] > _MOST_EPOCHS:
+            self._end(lambda _: Refusal(reports.loader_out_of_reach(self._chosen, None)))
+        return step()
+
+    def _stop_at_a_write(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """After a cut-short epoch, what the script saves could replace a real checkpoint."""
+        if event == "open":
+            flags = arguments[2]
+            writes = flags & (os.O_WRONLY | os.O_RDWR) and not flags & (os.O_APPEND | os.O_EXCL)
+        else:
+            writes = event in _CHANGES_FILES
+        if not writes or self._examiner or os.getpid() != self._pid or type(arguments[0]) is int:
+            return
+        path = os.fsdecode(arguments[0])
+        if "__pycache__" in path or path.startswith(("/dev/", "/proc/")):
+            return
+        if self._patient is not None:
+            self._end(functools.partial(examine, self._patient))
+        self._end(lambda _: Refusal(reports.loader_out_of_reach(self._chosen, path)))
+
+    def _end(self, find: Callable[[Connection], Findings | Refusal]) -> NoReturn:
+        self._examiner = self._examiner or threading.current_thread()
+        report_to(self._doctor, find)

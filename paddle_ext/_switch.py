@@ -1,0 +1,19 @@
+"""Puts our classes in the place of Paddle's, in this process."""
+
+import sys
+
+from ._versions import require_supported_paddle
+
+
+def switch_on() -> None:
+    """Replaces each class wherever Paddle's own modules have bound its name."""
+    require_supported_paddle()  # the imports below fail obscurely on an old Paddle
+    from ._loader import DataLoader, StockDataLoader
+
+    replacements: dict[type, type] = {StockDataLoader: DataLoader}
+    for module_name, module in list(sys.modules.items()):
+        if module_name.partition(".")[0] == "paddle":
+            names = getattr(module, "__dict__", {})
+            for stock, ours in replacements.items():
+                if names.get(stock.__name__) is stock:
+                    names[stock.__name__] = ours
