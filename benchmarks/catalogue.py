@@ -102,7 +102,7 @@ WORKLOADS = {
     ),
     "arrow-numpy": arrow("numpy format, shuffled", "numpy", 32768),
     "arrow-ordered": arrow("numpy format, in order", "numpy", 32768, shuffle=False),
-    "arrow-lists": arrow("Default format, shuffled", None, 8192),
+    "arrow-lists": arrow("Default format, shuffled", None, 4096),
     "latency-threads": storage("`def __getitem__`", real.SlowStorage, CONCURRENT | BY_BATCH),
     "latency-async": storage("`async def __getitem__`", real.AsyncStorage, CONCURRENT),
     "float-images": Workload(
@@ -156,7 +156,7 @@ PARTS = {
     "images": cases("training", "evaluation"),
     "small": cases("cifar", workers=(WORKERS, 0)),
     "seg": cases("paddleseg"),
-    "arrow": cases("arrow-numpy", "arrow-ordered", "arrow-lists"),
+    "arrow": cases("arrow-numpy", "arrow-lists"),
     "latency": cases("latency-threads", "latency-async"),
     "arrays": cases(*ARRAYS),
     "records": cases(*RECORDS),
