@@ -6,7 +6,7 @@ import paddle
 
 from feedline import Identity
 
-from . import _paddle, _tensors
+from . import _paddle, _readers, _tensors
 from ._streams.adapter import Adapter
 
 
@@ -23,6 +23,7 @@ class PaddleFramework:
     """Carries the global settings that a worker would have inherited, had it been forked."""
 
     to_array = staticmethod(_tensors.to_array)
+    reader = staticmethod(_readers.reader_of)
     to_dlpack = staticmethod(_tensors.to_dlpack)
     is_dense = staticmethod(paddle.Tensor.is_dense)
     copy_on_device = staticmethod(_tensors.copy_on_device)

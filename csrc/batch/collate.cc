@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace feedline {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 // Only tensors below this size go through a TensorReader. Larger ones are viewed as arrays, because
 // copy_values() can release the GIL and bypass the cache.
 constexpr size_t kSmallTensorBytes = 64 << 10;
+
+thread_local Collator* current_collator;
 
 // Keeps a key on the trail for as long as the collator is inside that child.
 class Step {
@@ -36,17 +39,90 @@ bool fits_row(PyArrayObject* value, PyArrayObject* stacked) {
   return dtype == wanted || (is_flat(dtype) && PyArray_EquivTypes(as_dtype(native(dtype)), wanted));
 }
 
+bool is_next_row(py::handle value, py::handle stacked, npy_intp row) {
+  PyArrayObject* array = as_array(value);
+  return PyArray_Check(value.ptr()) && PyArray_IS_C_CONTIGUOUS(array) &&
+         PyArray_DATA(array) == PyArray_GETPTR1(as_array(stacked), row) &&
+         PyArray_ISNOTSWAPPED(array) && fits_row(array, as_array(stacked));
+}
+
 }  // namespace
 
+Collator::Collator(const Rules& rules, const Memory& memory, npy_intp capacity, bool& lends_rows)
+    : rules_(rules),
+      memory_(memory),
+      capacity_(capacity),
+      lends_rows_(lends_rows),
+      outer_(std::exchange(current_collator, this)) {}
+
+Collator::~Collator() { current_collator = outer_; }
+
+py::object Collator::empty_sample(const py::sequence& sizes, py::handle type) {
+  std::vector<npy_intp> shape;
+  for (py::handle size : sizes) shape.push_back(size.cast<npy_intp>());
+  PyArray_Descr* converted = nullptr;
+  if (!PyArray_DescrConverter(type.ptr(), &converted)) throw py::error_already_set();
+  auto dtype = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(converted));
+  if (current_collator && current_collator->lends_rows_) {
+    if (py::object row = current_collator->lend_row(converted, shape)) return row;
+  }
+  return checked([&] {
+    return PyArray_Empty(static_cast<int>(shape.size()), shape.data(), as_dtype(dtype.release()),
+                         0);
+  });
+}
+
+void Collator::list_large_columns(Node& node) {
+  if (node.row_bytes >= kSharedArrayBytes) large_columns_.push_back(&node);
+  for (Node& child : node.children) list_large_columns(child);
+}
+
+py::object Collator::lend_row(PyArray_Descr* dtype, const std::vector<npy_intp>& shape) {
+  for (Node* node : large_columns_) {
+    PyArrayObject* stacked = as_array(node->stacked);
+    if (node->lent || node->kind != Kind::kArray || node->rows != count_ || count_ == capacity_ ||
+        !PyArray_EquivTypes(dtype, PyArray_DESCR(stacked)) ||
+        !std::equal(shape.begin(), shape.end(), PyArray_DIMS(stacked) + 1,
+                    PyArray_DIMS(stacked) + PyArray_NDIM(stacked))) {
+      continue;
+    }
+    node->lent = true;
+    return checked([&] { return PySequence_GetItem(node->stacked.ptr(), node->rows); });
+  }
+  return {};
+}
+
+// Every view of a row refers to the whole column, so the column's count tells whether any is left.
+void Collator::take_back_rows() {
+  for (Node* node : large_columns_) {
+    if (std::exchange(node->lent, false) && Py_REFCNT(node->stacked.ptr()) > 1) move_away(*node);
+  }
+}
+
+void Collator::move_away(Node& node) {
+  PyArrayObject* old = as_array(node.stacked);
+  py::object fresh = memory_.empty(PyArray_DESCR(old), PyArray_NDIM(old), PyArray_DIMS(old));
+  std::memcpy(PyArray_BYTES(as_array(fresh)), PyArray_BYTES(old),
+              static_cast<size_t>(node.rows) * node.row_bytes);
+  node.stacked = std::move(fresh);
+  lends_rows_ = false;
+}
+
 void Collator::add(py::handle sample) {
-  if (count_ == 0)
+  if (count_ == 0) {
     plan(root_, sample);
-  else
+    list_large_columns(root_);
+  } else {
     add(root_, sample);
+  }
   ++count_;
 }
 
-py::object Collator::finish() { return finish(root_); }
+py::object Collator::finish() {
+  take_back_rows();  // a stream may have asked for one before it ended
+  large_columns_.clear();
+  return finish(root_);
+}
 
 py::object Collator::normalised(py::handle value) const {
   PyObject* object = value.ptr();
@@ -171,6 +247,13 @@ bool Collator::add_children(Node& node, py::handle value) {
 bool Collator::stack(Node& node, py::handle value) {
   if (node.kind == Kind::kGathered || node.rows == capacity_) return false;
   PyObject* object = value.ptr();
+  if (node.lent && Py_REFCNT(node.stacked.ptr()) > 1) {
+    if (Py_REFCNT(node.stacked.ptr()) == 2 && is_next_row(value, node.stacked, node.rows)) {
+      ++node.rows;
+      return true;
+    }
+    move_away(node);
+  }
   PyArrayObject* stacked = as_array(node.stacked);
   char* row = PyArray_BYTES(stacked) + static_cast<size_t>(node.rows) * node.row_bytes;
   bool stored = false;

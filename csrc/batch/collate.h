@@ -31,13 +31,25 @@ struct Rules {
 // arrive. Other values are gathered in a list, and at the end the Rules join them or say why they
 // cannot. Either way a value is copied before add() returns, because the dataset may refill its
 // buffers for the next sample.
+//
+// Code that makes a sample can save that copy, by asking empty_sample() for the array to fill.
 class Collator {
  public:
-  Collator(const Rules& rules, const Memory& memory, npy_intp capacity)
-      : rules_(rules), memory_(memory), capacity_(capacity) {}
+  // `lends_rows` becomes false once a dataset has done more with a lent row than to return it.
+  Collator(const Rules& rules, const Memory& memory, npy_intp capacity, bool& lends_rows);
+  Collator(const Collator&) = delete;
+  Collator& operator=(const Collator&) = delete;
+  ~Collator();
 
   void add(py::handle sample);
+  // To be called after each sample, once the caller has let go of it.
+  void take_back_rows();
   py::object finish();
+
+  // An uninitialised, C-contiguous array. While this thread collates, it is the next row of a
+  // column of that shape and type. It is as safe to keep or change as any other array: a column
+  // whose row is still referred to moves to new memory.
+  static py::object empty_sample(const py::sequence& shape, py::handle dtype);
 
  private:
   enum class Kind { kDict, kList, kArray, kScalar, kInt, kFloat, kBool, kGathered };
@@ -51,6 +63,7 @@ class Collator {
     size_t row_bytes = 0;
     py::object value_type;               // the type of a kScalar column's numpy scalars
     std::optional<TensorReader> reader;  // set if the column holds small tensors
+    bool lent = false;                   // the current sample has been given the next row
     py::object gathered;                 // copies of the values after the stacked ones
   };
 
@@ -60,6 +73,9 @@ class Collator {
   void add(Node& node, py::handle value);
   bool add_children(Node& node, py::handle value);
   bool stack(Node& node, py::handle value);
+  void list_large_columns(Node& node);
+  py::object lend_row(PyArray_Descr* dtype, const std::vector<npy_intp>& shape);
+  void move_away(Node& node);
   void gather(Node& node, py::handle value);
   py::object finish(Node& node);
   py::list path() const;
@@ -68,6 +84,9 @@ class Collator {
   const Memory& memory_;
   npy_intp capacity_, count_ = 0;
   Node root_;
+  std::vector<Node*> large_columns_;  // those whose rows are worth lending
+  bool& lends_rows_;
+  Collator* outer_;                // the one that this thread had before
   std::vector<py::handle> trail_;  // the keys from the root to the current node, for errors
 };
 

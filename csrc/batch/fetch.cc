@@ -42,7 +42,7 @@ Fetcher::Fetcher(std::shared_ptr<Status> status, py::object memory, py::handle r
 template <class Next>
 py::object Fetcher::run(npy_intp start, npy_intp size, npy_intp least, Next next) {
   std::optional<Collator> collator;
-  if (collates_) collator.emplace(rules_, memory_, size);
+  if (collates_) collator.emplace(rules_, memory_, size, lends_rows_);
   py::list samples, slow;
   npy_intp count = 0;
   double started = now(CLOCK_MONOTONIC), in_dataset = 0;
@@ -69,6 +69,8 @@ py::object Fetcher::run(npy_intp start, npy_intp size, npy_intp least, Next next
       collator ? collator->add(sample) : samples.append(sample);
       ++count;
     }
+    sample = py::object();
+    if (collator) collator->take_back_rows();
     if (!after_sample.is_none()) call(borrow(after_sample));
     before = precise_ ? now(clock) : fetched;
   }

@@ -38,7 +38,7 @@ class Fetcher {
   py::object memory_owner_;
   const Memory& memory_;
   Rules rules_;
-  bool collates_, precise_ = true;
+  bool collates_, precise_ = true, lends_rows_ = true;
   double tick_seconds_, dataset_share_ = 1;
   uint64_t runs_ = 0;
 };

@@ -18,6 +18,7 @@
 #include "batch/pack.h"
 #include "batch/search.h"
 #include "ipc/channel.h"
+#include "ipc/claims.h"
 #include "ipc/signals.h"
 #include "os/files.h"
 #include "os/forks.h"
@@ -81,8 +82,18 @@ void bind_status(py::module_& module) {
       .def_property(
           "phase", [](const Status& status) { return static_cast<int>(status.phase.load()); },
           [](Status& status, int phase) { status.phase = static_cast<Phase>(phase); })
-      .def_property_readonly("position",
-                             [](const Status& status) { return status.position.load(); })
+      .def_property(
+          "position", [](const Status& status) { return status.position.load(); },
+          [](Status& status, int64_t position) { status.position = position; })
+      .def_property(
+          "blamed_thread", [](const Status& status) { return status.blamed_thread.load(); },
+          [](Status& status, uint64_t thread) { status.blamed_thread = thread; })
+      .def_property_readonly("blamed_sample",
+                             [](const Status& status) {
+                               return std::pair(status.blamed_task.load(),
+                                                status.blamed_position.load());
+                             })
+      .def("blame_this_thread", &blame_this_thread)
       .def_property_readonly("terminated",
                              [](const Status& status) { return status.terminated.load(); })
       .def_property_readonly("fault_address",
@@ -141,6 +152,12 @@ void bind_channel(py::module_& module) {
 
 void bind_signals(py::module_& module) {
   module.def("report_fatal_signals", &report_fatal_signals);
+  module.attr("MOST_CLAIMS") = kMostClaims;
+  module.def("claim", &claim);
+  module.def("release_claim", &release_claim);
+  module.def("answer_roll_calls", [](int signal, std::shared_ptr<Status> status) {
+    answer_roll_calls(signal, std::move(status), PyGILState_Check);
+  });
   module.def("die_with_parent", &die_with_parent);
   module.def("outlive_termination", &outlive_termination);
   module.def("unblock_all_signals", &unblock_all_signals);
@@ -175,6 +192,8 @@ void bind_batch(py::module_& module) {
       .def_readwrite("slow_seconds", &Fetcher::slow_seconds)
       .def_readwrite("on_pause", &Fetcher::on_pause)
       .def_readwrite("after_sample", &Fetcher::after_sample);
+
+  module.def("empty_sample", &Collator::empty_sample);
 
   module.attr("MAX_DEPTH") = kMaxDepth;
   module.def("flatten", &flatten);

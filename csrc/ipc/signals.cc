@@ -6,6 +6,8 @@
 #include <atomic>
 #include <thread>
 
+#include "ipc/claims.h"
+
 namespace feedline {
 namespace {
 
@@ -38,6 +40,7 @@ void on_fatal_signal(int number, siginfo_t* info, void*) {
     bool from_kernel = info->si_code > 0;
     if (from_kernel) reporter->status->fault_address = reinterpret_cast<uintptr_t>(info->si_addr);
     if (from_kernel && number == SIGBUS) copy_memory_map(reporter->dump_fd);
+    blame_this_thread(*reporter->status);
     reporter->channel->kill(number);
   }
   sigaction(number, &reporter->previous[number], nullptr);

@@ -6,7 +6,7 @@ import threading
 from feedline import _core
 from feedline.base import Location, Phase, lifetime
 from feedline.model import Job
-from feedline.model.messages import Failed, Fetch
+from feedline.model.messages import Failed, Fetch, Stuck
 from feedline.order import Cursor, Schedule, Slot
 from feedline.pools.protocol import Ending, Fault, Pool
 
@@ -59,12 +59,17 @@ class Crew:
                 slot.outcome = None
                 self.submit(slot, cursor)
 
-    def whereabouts(self, worker: int) -> Location:
+    def whereabouts(self, worker: int, stuck: Stuck | None = None) -> Location:
+        """`stuck` is what the worker has last said of the samples that it has under way."""
         at = self.pool.inspect(worker)
         queue = self.schedule.queues[worker if at.worker is None else at.worker]
         if not queue and at.phase > Phase.IDLE:  # it has answered, and not yet said so
             at = at._replace(phase=Phase.IDLE)
-        return self._complete(at, queue[0] if queue else None)
+        numbered = {slot.task.number: slot for slot in reversed(queue) if slot.task}
+        if at.phase is Phase.FETCH_SEVERAL and stuck and stuck.task in numbered:
+            at = at._replace(phase=Phase.FETCH, task=stuck.task, position=stuck.position)
+        oldest = queue[0] if queue else None
+        return self._complete(at, oldest if at.task is None else numbered.get(at.task))
 
     def locate(self, slot: Slot, phase: int, position: int) -> Location:
         """Where a failure that a slot's outcome tells of has happened."""

@@ -15,8 +15,9 @@ from typing import Any
 from feedline.base import Phase, WorkerCrashed, WorkerTimeout, lifetime, reports
 from feedline.crew import Crew
 from feedline.model import FlatBatch, Interval, Policy, Skipped, Stats, remote_error
-from feedline.model.messages import Drained, Failed, Loaded, Notice
+from feedline.model.messages import Drained, Failed, Loaded, Notice, Stuck
 from feedline.order import Cursor, Slot
+from feedline.order.window import Window
 from feedline.pools.protocol import Ending, Fault
 from feedline.watchdog import PATROL_SECONDS, Watchdog
 
@@ -27,7 +28,7 @@ class Epoch:
     def __init__(self, crew: Crew, cursor: Cursor, policy: Policy, stats: Stats) -> None:
         self._crew, self._cursor, self._policy, self._stats = crew, cursor, policy, stats
         self._schedule, self._watchdog = crew.schedule, Watchdog(crew, cursor, stats)
-        self._depth, self._largest_bytes = policy.depth, 1.0
+        self._window = Window(policy)
         self._next_patrol = monotonic() + PATROL_SECONDS
         self._process = lifetime.process
         self._ended = False
@@ -39,7 +40,8 @@ class Epoch:
             try:
                 # This becomes None once there are no more.
                 self._tasks: Iterator[Any] | None = cursor.tasks(crew.base_seed)
-                self._fill(policy.depth_at_start)
+                if policy.fills_at_start:
+                    self._fill(0)
             except BaseException:
                 crew.close(Ending.URGENT)
                 raise
@@ -110,7 +112,7 @@ class Epoch:
             self._watchdog.check_all()
         batch = None
         while batch is None:
-            self._fill(self._depth + 1)
+            self._fill(1)
             slot = schedule.take() or self._wait()
             if slot is None:
                 return None
@@ -140,16 +142,18 @@ class Epoch:
         if self._cut_short_by:  # in another thread that shares this epoch
             raise reports.cut_short(self._cut_short_by)
 
-    def _fill(self, depth: int) -> None:
-        schedule = self._schedule
+    def _fill(self, beyond_depth: int) -> None:
+        schedule, window = self._schedule, self._window
         if self._watchdog.death:
             return
-        while self._tasks and len(schedule.slots) < depth:
+        while self._tasks and len(schedule.slots) < window.depth + beyond_depth:
             drawn = next(self._tasks)
             if type(drawn) is not Drained:
                 schedule.add(drawn)
             if type(drawn) is Drained or type(drawn) is Failed:
                 self._tasks = None
+            elif self._policy.samples_in_flight:
+                window.note_task(drawn)
         if not self._dispatch():
             self._listen(None, 0)  # a worker may have become free during the training step
             self._dispatch()
@@ -167,6 +171,9 @@ class Epoch:
     def _listen(self, awaited: int | None, seconds: float, heals: bool = True) -> None:
         crew = self._crew
         for worker, event in crew.pool.poll(awaited, seconds):
+            if type(event) is Stuck:
+                self._watchdog.stuck[worker] = event
+                continue
             self._watchdog.hear(worker)
             if isinstance(event, (Loaded, Failed, Drained)):
                 self._schedule.queues[worker].popleft().outcome = event
@@ -201,10 +208,7 @@ class Epoch:
         self._cursor.deliver(slot.worker, task, loaded)
         self._stats.add(loaded, slot.worker, task)
         if policy.lookahead_bytes:
-            # The estimate decays, so that one huge batch does not limit the depth for good.
-            self._largest_bytes = max(loaded.nbytes, self._largest_bytes * 0.99, 1)
-            fitting = int(policy.lookahead_bytes / self._largest_bytes)
-            self._depth = max(policy.depth, min(policy.most_depth, fitting))
+            self._window.note_batch(loaded.nbytes)
 
     def _count_skipped(self, slot: Slot, failures: list[tuple[int, BaseException]]) -> None:
         limit, count = self._crew.job.options.max_skipped, self._cursor.skipped

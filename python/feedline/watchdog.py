@@ -2,9 +2,10 @@
 
 from time import monotonic
 
-from feedline.base import LoaderError, Phase, WorkerCrashed, WorkerTimeout, reports
+from feedline.base import LoaderError, Location, Phase, WorkerCrashed, WorkerTimeout, reports
 from feedline.crew import Crew
 from feedline.model import Stats
+from feedline.model.messages import Stuck
 from feedline.order import Cursor
 from feedline.pools.protocol import BOOT_SECONDS
 
@@ -25,6 +26,7 @@ class Watchdog:
         self._silences: dict[int, tuple[float, float, float]] = {}  # since, last look, length
         self._stall_logged_for: dict[int, float] = {}
         self._dead_worker, self._died_at = 0, 0.0
+        self.stuck: dict[int, Stuck] = {}  # the newest from each worker
         self.death: LoaderError | None = None  # the first that could not be healed
 
     def hear(self, worker: int) -> None:
@@ -63,7 +65,7 @@ class Watchdog:
             looked, silence = since, 0
         silence += min(now - looked, 2 * PATROL_SECONDS)
         self._silences[worker] = since, now, silence
-        timeout, pool = self._options.timeout, self._crew.pool
+        timeout = self._options.timeout
         if silence < (timeout or STALL_SECONDS):
             return min((timeout or STALL_SECONDS) - silence, PATROL_SECONDS)
         at = self._crew.whereabouts(worker)
@@ -71,16 +73,26 @@ class Watchdog:
         if not timeout:
             if self._stall_logged_for.get(worker) != since:
                 self._stall_logged_for[worker] = since
-                reports.log.warning(reports.stalled(at, STALL_SECONDS, pool.stack(worker)))
+                at, stack = self._examine(worker)
+                reports.log.warning(reports.stalled(at, STALL_SECONDS, stack))
             return PATROL_SECONDS
         importing = at.start_method == "spawn" and at.phase <= Phase.LOAD
         if importing and silence < timeout + BOOT_SECONDS:
             return PATROL_SECONDS
-        error = reports.timed_out(at, timeout, pool.stack(worker))
+        at, stack = self._examine(worker)
+        error = reports.timed_out(at, timeout, stack)
         if not self._heal(worker, error):
             raise self._final(error)
         self._silences.clear()
         return 0
+
+    def _examine(self, worker: int) -> tuple[Location, str | None]:
+        """The stack comes first, since asking for it can show the pool which sample is to blame."""
+        stack, stuck = self._crew.pool.stack(worker), self.stuck.pop(worker, None)
+        at = self._crew.whereabouts(worker, stuck)
+        if stuck and stack is not None and (at.task, at.position) == stuck[:2]:
+            return at, stuck.stack
+        return at, stack
 
     def _heal(self, worker: int, error: LoaderError) -> bool:
         limit = self._options.max_restarts

@@ -3,11 +3,12 @@
 import contextlib
 from typing import ClassVar
 
-from feedline import Engine, Generator, Job, Options, Sampling
+from feedline import Engine, Generator, Job, Options, Reader, Sampling
 
 
 class NoFramework:
     reducers: ClassVar = {}
+    reader = Reader
     on_cpu = staticmethod(contextlib.nullcontext)
 
     def generator(self):

@@ -17,6 +17,8 @@ class Phase(enum.IntEnum):
     FETCH = 6
     COLLATE = 7
     WRITE = 8
+    FETCH_BATCH = 9  # in __getitems__
+    FETCH_SEVERAL = 10  # waiting for a sample, while others are under way too
 
 
 class Location(NamedTuple):
@@ -30,6 +32,7 @@ class Location(NamedTuple):
     cut_connections: bool = False  # whether TCP connections were made to look closed in it
     rank: int | None = None  # None outside distributed jobs
     indices: Sequence[Any] | None = None  # None for an iterable dataset
+    task: int | None = None  # its number, if it may not be the worker's oldest
 
     @property
     def sample(self) -> Any:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 _ENGINE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_THREAD_HEADING = re.compile(r"^(Current thread|Thread) 0x.*$", re.MULTILINE)
+_THREAD_HEADING = re.compile(r"^(Current thread|Thread) (0x[0-9a-f]+).*$", re.MULTILINE)
+_MOST_DUMPED_THREADS = 100  # faulthandler's limit
 
 
 class Frame(NamedTuple):
@@ -60,10 +61,14 @@ def dump(frames: list[Frame]) -> bytes:
     return "".join(["Current thread 0x0:\n", *lines]).encode("ascii", "backslashreplace")
 
 
-def parse(dumped: bytes, crashed: bool) -> list[Frame]:
-    """From faulthandler's output, the thread that crashed or else the main one, which is last."""
+def parse(dumped: bytes, crashed: bool, thread: int = 0) -> list[Frame]:
+    """From faulthandler's output: this thread, or the one that crashed, or the main one (last)."""
     pieces = _THREAD_HEADING.split(dumped.decode("unicode_escape", "replace"))
-    threads = list(zip(pieces[1::2], pieces[2::2], strict=True))
-    current = [text for heading, text in threads if crashed and heading == "Current thread"]
-    text = (current or [text for _, text in threads] or [""])[-1]
+    texts = pieces[3::3]
+    wanted = [
+        text
+        for heading, number, text in zip(pieces[1::3], pieces[2::3], texts, strict=True)
+        if (int(number, 16) == thread if thread else crashed and heading == "Current thread")
+    ]
+    text = (wanted or (texts if len(texts) < _MOST_DUMPED_THREADS else []) or [""])[-1]
     return [Frame(file, int(line), name) for file, line, name in _DUMPED_FRAME.findall(text)][::-1]

@@ -5,10 +5,12 @@ import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from feedline import _core
+from feedline.base import reports
 from feedline.model import generators, paths
 from feedline.model.generators import Generator
 from feedline.model.options import Options
@@ -23,6 +25,14 @@ class Identity:
     num_workers: int
     base_seed: int
     generation: int = 0  # raised for each replacement that is to get new seeds
+
+
+class Reader(NamedTuple):
+    """The quickest ways to get just what `dataset[index]` gives."""
+
+    samples: Any  # to be indexed in its place
+    many: Callable[[list[Any]], Any] | None = None  # gives a list of samples for a list of indices
+    is_async: bool = False
 
 
 class Framework(Protocol):
@@ -40,6 +50,9 @@ class Framework(Protocol):
 
     def copy_on_device(self, value: object) -> Any:
         """A DeviceArray with a copy of a tensor that can stay on its device; else None."""
+
+    def reader(self, dataset: Any) -> Reader:
+        """For a map-style dataset. It is asked in the worker, after worker_init_fn."""
 
     def enter_process(self) -> None:
         """Keeps this process off every device. It runs before the dataset is unpickled."""
@@ -94,9 +107,13 @@ class Job:
         for name in ("collate_fn", "worker_init_fn"):
             if (function := getattr(self, name)) is not None and not callable(function):
                 raise TypeError(f"{name} must be callable or None, not {function!r}")
+        options = self.options
+        if options.fetch_concurrency > _core.MOST_CLAIMS:
+            raise reports.too_concurrent(options.fetch_concurrency, _core.MOST_CLAIMS)
         if not self.iterable:
             return
-        options = self.options
+        if options.fetch_concurrency > 1:
+            raise reports.concurrent_stream()
         if options.max_skipped:
             raise ValueError(
                 "max_skipped needs a map-style dataset: an iterator that has raised is finished,"

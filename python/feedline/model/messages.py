@@ -116,3 +116,14 @@ class Notice(NamedTuple):
     """A line for the training process's log."""
 
     text: str
+
+
+class Stuck(NamedTuple):
+    """Of the samples that are under way at once, the one that has held its worker up for a while.
+
+    It is no progress, and is only kept for a report.
+    """
+
+    task: int
+    position: int
+    stack: str

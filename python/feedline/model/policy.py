@@ -30,7 +30,8 @@ class Policy:
     persistent: bool
     keeps_dataset: bool  # the object that one epoch reads serves the next too
     depth: int  # tasks in flight between steps, which decides when the sampler is drawn from
-    depth_at_start: int
+    fills_at_start: bool  # else nothing is loaded before the first next()
+    samples_in_flight: int  # for each worker, which may take more tasks than `depth`
     most_depth: int  # what the depth may grow to while the batches fit in `lookahead_bytes`
     lookahead_bytes: int
     most_queued: int | None  # tasks go to the worker with fewest, up to this; None for in turn
@@ -50,6 +51,9 @@ class Policy:
             depth = options.prefetch_factor * demand.places + demand.buffered
         any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
         looks_ahead = any_worker and not iterable and demand.stateless_sampler
+        far = _LOOKAHEAD_BATCHES_PER_WORKER
+        # As many samples wait as are under way, so that each that ends has a successor at once.
+        samples = 0 if lockstep or options.fetch_concurrency == 1 else 2 * options.fetch_concurrency
         persistent = options.persistent_workers and workers > 0
         copied_again = not options.in_threads and (workers > 1 or not persistent)
         away: Any = "processes" if options.in_processes else "ray"
@@ -60,10 +64,11 @@ class Policy:
             persistent=persistent,
             keeps_dataset=persistent or not workers,
             depth=depth,
-            depth_at_start=0 if lockstep else depth,
-            most_depth=max(depth, _LOOKAHEAD_BATCHES_PER_WORKER * workers * looks_ahead),
+            fills_at_start=not lockstep,
+            samples_in_flight=samples,
+            most_depth=max(depth, max(workers, 1) * max(samples + 1, far * looks_ahead)),
             lookahead_bytes=_LOOKAHEAD_BYTES if looks_ahead else 0,
-            most_queued=options.prefetch_factor if any_worker else None,
-            defers_draws=not workers and not seeded,
+            most_queued=max(options.prefetch_factor, samples + 1) if any_worker else None,
+            defers_draws=not (workers or seeded or samples),
             reseeds_copies=copied_again and not seeded and not iterable,
         )

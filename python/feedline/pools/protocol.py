@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from feedline import _core
 from feedline.base import LoaderError, Location, lifetime
-from feedline.model.messages import Alive, Deferred, Notice, Outcome, Task
+from feedline.model.messages import Alive, Deferred, Notice, Outcome, Stuck, Task
 
 
 class Ending(enum.Enum):
@@ -35,7 +35,7 @@ class Fault(NamedTuple):
     explain: Callable[[Location], LoaderError]
 
 
-Event = Outcome | Alive | Notice | Fault
+Event = Outcome | Alive | Notice | Stuck | Fault
 
 
 class Pool(Protocol):

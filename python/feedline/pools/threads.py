@@ -34,6 +34,7 @@ class _Worker(threading.Thread):
         super().__init__(name=f"DataLoader worker {identity.id}", daemon=True)
         self.status = _core.Status()
         self.tasks: queue.SimpleQueue[Task | Deferred | None] = queue.SimpleQueue()
+        self._backlog: list[Task | Deferred | None] = []  # taken from `tasks` ahead of their turn
         self.memory = _core.Memory(spare_blocks=_SPARE_BLOCKS)
         self.activity = gate.Activity(self.status)
         self.entered = threading.Event()
@@ -60,13 +61,21 @@ class _Worker(threading.Thread):
         affinity.run_on(self._cpus)
         self._wait_for_forerunners()
         with activity:
-            producer = Producer(
-                job, self._identity, self.status, self.memory, self._tell, activity.__enter__
-            )
-        while (task := self.tasks.get()) and not self.status.cancelled:
-            with activity:
-                self._tell(self._load(producer, task))
-            producer.rest()
+            hooks = self._tell, self._upcoming, activity.__enter__
+            producer = Producer(job, self._identity, self.status, self.memory, *hooks)
+        backlog = self._backlog
+        with contextlib.closing(producer):
+            while (task := backlog.pop(0) if backlog else self.tasks.get()) is not None:
+                if self.status.cancelled:
+                    break
+                with activity:
+                    self._tell(self._load(producer, task))
+                producer.rest()
+
+    def _upcoming(self) -> list[Task | Deferred | None]:
+        while not self.tasks.empty():
+            self._backlog.append(self.tasks.get())
+        return self._backlog
 
     def _wait_for_forerunners(self) -> None:
         """The dataset need not be safe for two threads, so an earlier epoch's must be out of it."""

@@ -53,10 +53,18 @@ class BatchSeeds:
                 try:
                     return load(task)
                 finally:
+                    self._fetcher.after_sample = None  # a cycle that the collector could not see
                     self._check()
 
+    def spoiled(self) -> bool:
+        """For samples that were loaded together. A first draw shows in `load`, so never."""
+        return False
+
+    def _seed_of(self, task: Fetch) -> int:
+        return derive(*self._key, task.epoch, task.number)
+
     def _seed(self, task: Fetch) -> None:
-        seed, held = derive(*self._key, task.epoch, task.number), self._generators.held
+        seed, held = self._seed_of(task), self._generators.held
         if held and not self._names:
             first_alike = dict[bytes, str]().setdefault
             self._names = {at: first_alike(each.fingerprint(), at) for at, each in held.items()}

@@ -8,9 +8,12 @@ from feedline import _core
 from feedline.base import Phase
 from feedline.model import SLOWEST_KEPT, FlatBatch, Job, Rules
 
+# Gets a sample's position and exception, and returns for that sample to be left out.
+OnError = Callable[[int, Exception], None] | None
+
 
 class Collator:
-    """Gathers one batch at a time, with `fetch` or `take`, and gives it up with `finish`."""
+    """Gathers one batch at a time, with `fetch`, `collect` or `take`; `finish` gives it up."""
 
     def __init__(self, job: Job, status: _core.Status, memory: _core.Memory) -> None:
         self._job, self._status, self._memory = job, status, memory
@@ -22,14 +25,18 @@ class Collator:
         self.count, self.fetch_seconds, self.slow = 0, 0.0, list[tuple[float, int]]()
         self._slowest = [0.0] * SLOWEST_KEPT
 
-    def fetch(
-        self, dataset: Any, indices: list[Any], on_error: Callable[[int, Exception], None] | None
-    ) -> None:
+    def fetch(self, dataset: Any, indices: list[Any], on_error: OnError) -> None:
         """Gathers `dataset[index]` for each index."""
         self.rules.samples = indices
         nothing: Any = [], 0, 0.0, []
         gathered = self.fetcher.fetch(dataset, indices, on_error) if indices else nothing
         self._gathered, self.count, self.fetch_seconds, self.slow = gathered
+
+    def collect(self, samples: Any, indices: list[Any], on_error: OnError, seconds: float) -> None:
+        """Gathers `samples[position]`, which took so long to load, for each index's position."""
+        self.rules.samples, self.fetch_seconds, self.slow = indices, seconds, []
+        positions = list(range(len(indices)))
+        self._gathered, self.count, _, _ = self.fetcher.fetch(samples, positions, on_error)
 
     def take(self, stream: Iterator[Any], start: int, size: int, least: int) -> None:
         """Gathers up to `size` samples of a stream that has given `start` so far."""

@@ -56,12 +56,16 @@ class Divergence:
             fetcher.after_sample = None
         return batch
 
+    def spoiled(self) -> bool:
+        """For samples that were loaded together: whether they drew what other workers draw too."""
+        return bool(self._watched) and self._samples < _CLOSELY_WATCHED_SAMPLES and self._look()
+
     def _after_sample(self) -> None:
         self._samples += 1
         if self._samples >= self._next_look:
             self._look()
 
-    def _look(self) -> None:
+    def _look(self) -> bool:
         self._seed_opencv()
         states = {each: each.fingerprint() for each in self._watched}
         drawn = {each for each, state in states.items() if state != self._watched[each]}
@@ -74,6 +78,7 @@ class Divergence:
         self._watched = states
         spacing = 1 if self._samples < _CLOSELY_WATCHED_SAMPLES else _SAMPLES_BETWEEN_LOOKS
         self._next_look = self._samples + spacing * (1 + len(states) // _GENERATORS_PER_LOOK)
+        return bool(drawn)
 
     def _seed_opencv(self) -> None:
         if not self._opencv_seeded:

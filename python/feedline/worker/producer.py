@@ -1,6 +1,6 @@
 """Turns a task into its outcome: the one path that every kind of worker takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import monotonic
 
 from feedline import _core
@@ -29,14 +29,19 @@ class Producer:
         status: _core.Status,
         memory: _core.Memory,
         tell: Tell,
+        upcoming: Callable[[], Iterable[object]],
         on_pause: Callable[[], None] | None = None,
     ) -> None:
-        """Runs worker_init_fn. If that fails, so does every task."""
+        """Runs worker_init_fn. If that fails, so does every task.
+
+        `upcoming` gives, without waiting, the tasks that have been sent and not yet begun.
+        """
         self._status = status
         self._collator = Collator(job, status, memory)
         self._collator.fetcher.on_pause = on_pause
         kind = StreamSource if job.iterable else MapSource
         self._source: Source = kind(job, identity, status, self._collator, tell)
+        self._source.upcoming = upcoming
         self._start_failure: Failed | None = None
         status.phase = Phase.INIT
         try:
@@ -49,6 +54,10 @@ class Producer:
         """The worker has handed its outcome over, and is idle."""
         self._status.phase = _IDLE
         self._idle_since = monotonic()
+
+    def close(self) -> None:
+        """Waits for the samples that are under way on other threads."""
+        self._source.close()
 
     def failure(self, error: BaseException) -> Failed:
         if isinstance(error, SystemExit):

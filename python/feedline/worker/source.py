@@ -1,16 +1,16 @@
 """What the producer needs of a kind of dataset."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from feedline import _core
 from feedline.base import Phase
 from feedline.model import FlatBatch, Identity, Job
-from feedline.model.messages import Alive, Drained, Notice, Position
+from feedline.model.messages import Alive, Drained, Notice, Position, Stuck
 from feedline.worker.collator import Collator
 
-Tell = Callable[[Alive | Notice], None]
+Tell = Callable[[Alive | Notice | Stuck], None]
 
 
 class Source(abc.ABC):
@@ -25,6 +25,8 @@ class Source(abc.ABC):
         # After each load: the samples that it left out, and where it has left the stream.
         self.skipped: list[tuple[int, BaseException]] = []
         self.position: Position | None = None
+        # Gives the tasks that the worker has been sent and has not begun. The producer sets it.
+        self.upcoming: Callable[[], Iterable[object]] = tuple
 
     @abc.abstractmethod
     def start(self) -> None:
@@ -33,6 +35,9 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def load(self, task: Any) -> FlatBatch | Drained | None:
         """None if every sample was skipped."""
+
+    def close(self) -> None:  # noqa: B027
+        """The worker is about to end."""
 
     def _run_init(self) -> None:
         self._status.phase = Phase.INIT

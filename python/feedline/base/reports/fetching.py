@@ -1,1 +1,31 @@
 """Reports about batched and concurrent fetching."""
+
+from feedline.base.reports.advice import option
+from feedline.base.reports.summary import curable
+
+
+def getitems_set_aside(because: str) -> str:
+    return (
+        f"The dataset's __getitems__ {because}, so it does not stand for its __getitem__. Samples"
+        " are loaded one by one."
+    )
+
+
+def concurrent_stream() -> ValueError:
+    return ValueError(
+        "fetch_concurrency needs a map-style dataset: an iterator gives one sample after another"
+    )
+
+
+def too_concurrent(count: int, most: int) -> ValueError:
+    return ValueError(f"fetch_concurrency must be at most {most}, not {count}")
+
+
+def concurrent_draws(generators: list[str]) -> ValueError:
+    return curable(
+        ValueError,
+        "seed cannot be used with fetch_concurrency on this dataset: its samples draw random"
+        f" numbers ({', '.join(generators)}), and would do so in another order in each run.",
+        f"Leave out {option('seed')} or {option('fetch_concurrency')}. Or move the draws to"
+        " collate_fn, or make a generator for each sample: np.random.default_rng([epoch, index]).",
+    )

@@ -73,6 +73,8 @@ def doing(at: Location) -> str:
         Phase.SAMPLE: "while drawing indices from the sampler",
         Phase.OPEN: "while opening the dataset's stream or handling its state",
         Phase.FETCH: f"while loading {sample}",
+        Phase.FETCH_BATCH: f"while loading {batch} through __getitems__",
+        Phase.FETCH_SEVERAL: f"while loading {sample} and others at the same time",
         Phase.COLLATE: f"while collating {batch}",
         Phase.WRITE: f"while handing over {batch}",
     }[at.phase]
@@ -109,6 +111,8 @@ def reproduce(at: Location) -> str:
         Phase.SAMPLE: "Check the sampler.",
         Phase.OPEN: "Check the dataset's __iter__, and its state_dict and set_state_dict if any.",
         Phase.FETCH: "Iterate over the dataset on its own to reproduce it.",
+        Phase.FETCH_BATCH: "Set the dataset's __getitems__ to None, to see which sample it is.",
+        Phase.FETCH_SEVERAL: "Leave fetch_concurrency out, to see which sample it is.",
         Phase.COLLATE: "Check those samples, and collate_fn if there is one.",
         Phase.WRITE: "Check the objects and arrays in that batch.",
     }.get(at.phase, "Look for threads, timers or other programs that act on the worker.")

@@ -21,6 +21,7 @@ _EXIT_SLICE_SECONDS = 0.02
 _LAST_WORDS_SECONDS = 0.2  # for a crashing worker to write its stack
 _STACK_WAIT_SECONDS = 0.2
 _STACK_POLL_SECONDS = 0.01
+_ROLL_CALL_SECONDS = 0.1
 
 
 class WorkerHandle:
@@ -85,6 +86,14 @@ class WorkerHandle:
         os.ftruncate(self._dump, 0)
         os.lseek(self._dump, 0, os.SEEK_SET)
         return dumped
+
+    def find_gil_holder(self) -> None:
+        """Has the status blame a sample whose thread holds the GIL, if there is one."""
+        if self.status.phase != Phase.BOOT and not self.ended():
+            os.kill(self.pid, serve.ROLL_CALL_SIGNAL)
+            deadline = time.monotonic() + _ROLL_CALL_SECONDS
+            while not self.status.blamed_thread and time.monotonic() < deadline:
+                time.sleep(_STACK_POLL_SECONDS)
 
     def cancel(self) -> None:
         self.status.cancelled = True

@@ -13,7 +13,7 @@ import cloudpickle
 from feedline import _core
 from feedline.base import LoaderError, Location, Phase, reports, stacks
 from feedline.model import Identity, Job
-from feedline.model.messages import Alive, Deferred, Loaded, Task
+from feedline.model.messages import Alive, Deferred, Loaded, Stuck, Task
 from feedline.pools.process import postmortem, shutdown
 from feedline.pools.process.arena import Arena
 from feedline.pools.process.descriptors import fill_standard_descriptors
@@ -105,7 +105,7 @@ class ProcessPool:
         for worker in reading:
             self._read(worker, events)
         if recovering:  # a worker that recovery holds up is not stuck
-            progress = bool(events)
+            progress = any(type(event) is not Stuck for _, event in events)
             events += [(n, Alive()) for n in range(len(reading)) if progress or n != awaited]
         if broken or ((seconds or awaited is None) and monotonic() > self._next_roll_call):
             self._call_roll(events)
@@ -155,12 +155,20 @@ class ProcessPool:
         if handle.starved:
             handle = self._workers[self._recovery.blocker(worker)]
         where = Phase(handle.status.phase), handle.identity.id, handle.status.position, handle.pid
-        return Location(*where, self._job.options.start_method, self._cut_connections)
+        at = Location(*where, self._job.options.start_method, self._cut_connections)
+        if handle.status.blamed_thread:
+            handle.status.blamed_thread, (task, position) = 0, handle.status.blamed_sample
+            return at._replace(phase=Phase.FETCH, task=task, position=position)
+        return at
 
     def stack(self, worker: int) -> str | None:
-        if postmortem.is_stopped(self._workers[worker].pid):
+        handle = self._workers[worker]
+        if postmortem.is_stopped(handle.pid):
             return None
-        return stacks.render(stacks.parse(self._workers[worker].dump_stack(), crashed=False))
+        dumped = handle.dump_stack()
+        if self._job.options.fetch_concurrency > 1 or handle.status.phase == Phase.FETCH_SEVERAL:
+            handle.find_gil_holder()
+        return stacks.render(stacks.parse(dumped, False, handle.status.blamed_thread))
 
     def restart(self, worker: int, same_seeds: bool) -> None:
         identity = self._workers[worker].identity

@@ -18,7 +18,7 @@ from feedline.pools.process import hygiene
 from feedline.pools.process.wire import CODEC, Retry, Spilled, Starved, Trim, Trimmed
 from feedline.worker.producer import Producer, exit_code
 
-STACK_SIGNAL = signal.SIGRTMIN + 9
+STACK_SIGNAL, ROLL_CALL_SIGNAL = signal.SIGRTMIN + 9, signal.SIGRTMIN + 10
 # A worker kills its channel with a signal's number as the cause, or with this plus its exit code.
 EXITED = 256
 
@@ -55,7 +55,7 @@ def serve(setup: Setup, fds: Endpoints, get_job: Callable[[], Job]) -> None:
         os.set_inheritable(fd, False)
     _report_crashes(channel, fds.dump)
     try:
-        with _stack_dumped_on_hard_exit(fds.dump):
+        with _stack_dumped_on_hard_exit(fds.dump, channel.status):
             _Worker(setup, fds, channel).run(get_job)
     except _Stop:
         pass
@@ -73,16 +73,18 @@ def _report_crashes(channel: _core.Channel, dump_fd: int) -> None:
     faulthandler.enable(dump_fd)
     faulthandler.register(STACK_SIGNAL, dump_fd)
     _core.report_fatal_signals(channel, dump_fd)
+    _core.answer_roll_calls(ROLL_CALL_SIGNAL, channel.status)
     _core.outlive_termination(channel.status)
 
 
 @contextlib.contextmanager
-def _stack_dumped_on_hard_exit(dump_fd: int) -> Iterator[None]:
+def _stack_dumped_on_hard_exit(dump_fd: int, worker: _core.Status) -> Iterator[None]:
     """os._exit runs no handler and raises no audit event, so only a wrapper can see it called."""
     hard_exit, pid = os._exit, os.getpid()
 
     def dump_and_exit(status: int) -> NoReturn:
         if os.getpid() == pid:
+            worker.blame_this_thread()
             with contextlib.suppress(OSError):
                 faulthandler.dump_traceback(dump_fd)
         hard_exit(status)
@@ -106,7 +108,7 @@ class _Worker:
             fds.lane, setup.held_blocks, channel.returns, setup.warm_batches, setup.warm_floor_bytes
         )
         self._memory = _core.Memory(self._writer)
-        self._backlog: deque[Any] = deque()  # tasks that came while it was starved
+        self._backlog: deque[Any] = deque()  # tasks that it has received ahead of their turn
 
     def run(self, get_job: Callable[[], Job]) -> NoReturn:
         status = self._status
@@ -117,13 +119,17 @@ class _Worker:
             while True:
                 self._next_task()
                 self._tell(Failed(error, Phase.LOAD))
-        while True:
-            task = self._next_task()
-            outcome = task if type(task) is Failed else producer.produce(task)
-            if status.cancelled:
-                raise _Stop
-            self._answer(outcome, producer)
-            producer.rest()
+        try:
+            while True:
+                task = self._next_task()
+                outcome = task if type(task) is Failed else producer.produce(task)
+                if status.cancelled:
+                    raise _Stop
+                self._answer(outcome, producer)
+                producer.rest()
+        except _Stop:
+            producer.close()
+            raise
 
     def _start(self, job: Job) -> Producer:
         if job.options.start_method != "fork":
@@ -132,18 +138,23 @@ class _Worker:
         hygiene.keep_freed_memory()
         job.framework.identify_process(self._identity, job.dataset)
         seeding.seed_worker(self._identity, job.framework)
-        return Producer(job, self._identity, self._status, self._memory, self._tell)
+        return Producer(job, self._identity, self._status, self._memory, self._tell, self._upcoming)
 
     def _next_task(self) -> Any:
         return self._backlog.popleft() if self._backlog else self._receive()
 
-    def _receive(self) -> Any:
+    def _upcoming(self) -> deque[Any]:
+        while (task := self._receive(waits=False)) is not None:
+            self._backlog.append(task)
+        return self._backlog
+
+    def _receive(self, waits: bool = True) -> Any:
         """The next task or Retry; a Failed for a task that cannot be read."""
         channel = self._channel
         while not channel.broken:
             data = channel.receive()
             if data is None:
-                if channel.closed:
+                if channel.closed or not waits:
                     break
                 self._writer.trim(everything=False)
                 _core.wait([channel], None, IDLE_TRIM_SECONDS)
@@ -157,7 +168,9 @@ class _Worker:
             _core.detach_inherited_blocks()
             self._writer.trim(everything=True)
             self._tell(Trimmed())
-        raise _Stop
+        if waits:
+            raise _Stop
+        return None
 
     def _answer(self, outcome: Outcome, producer: Producer) -> None:
         self._status.phase = Phase.WRITE

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from feedline.model.codec import Codec
-from feedline.model.messages import Alive, Drained, Fetch, Notice, Take
+from feedline.model.messages import Alive, Drained, Fetch, Notice, Stuck, Take
 
 
 class Starved(NamedTuple):
@@ -31,4 +31,4 @@ class Spilled(NamedTuple):
     manifest: bytes
 
 
-CODEC = Codec(Fetch, Take, Drained, Alive, Notice, Starved, Retry, Trim, Trimmed, Spilled)
+CODEC = Codec(Fetch, Take, Drained, Alive, Notice, Stuck, Starved, Retry, Trim, Trimmed, Spilled)

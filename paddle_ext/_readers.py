@@ -1,0 +1,88 @@
+"""Finds the quickest way to read a map-style dataset that gives just what indexing it gives."""
+
+import inspect
+import sys
+from typing import Any
+
+from paddle import io
+
+from feedline import Reader
+
+from ._arrow import ArrowRows
+
+
+class _Picked:
+    """A Subset over a stand-in for its dataset."""
+
+    def __init__(self, subset: Any, samples: Any) -> None:
+        self._subset, self._samples = subset, samples
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._samples[self._subset.indices[index]]
+
+
+def reader_of(dataset: Any) -> Reader:
+    kind = type(dataset)
+    if _indexes_like(kind, io.Subset) or _indexes_like(
+        kind, _imported("torch.utils.data", "Subset")
+    ):
+        return _subset_reader(dataset)
+    if _indexes_like(kind, io.ConcatDataset):
+        return Reader(dataset, is_async=any(reader_of(each).is_async for each in dataset.datasets))
+    table = _imported("datasets", "Dataset")
+    if _indexes_like(kind, table) and kind.__getitems__ is table.__getitems__:
+        return _table_reader(dataset) if kind._getitem is table._getitem else Reader(dataset)
+    if inspect.iscoroutinefunction(inspect.unwrap(kind.__getitem__)):
+        return Reader(dataset, is_async=True)
+    return Reader(dataset, dataset.__getitems__ if _getitems_is_in_step(kind) else None)
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, None)
+
+
+def _indexes_like(kind: Any, known: Any) -> bool:
+    is_one = isinstance(known, type) and issubclass(kind, known)
+    return is_one and kind.__getitem__ is known.__getitem__
+
+
+def _subset_reader(subset: Any) -> Reader:
+    """PyTorch's has a __getitems__, but that would call the inner one whatever it stands for."""
+    samples, many, is_async = reader_of(subset.dataset)
+    return Reader(
+        subset if samples is subset.dataset else _Picked(subset, samples),
+        many and (lambda indices: many([subset.indices[index] for index in indices])),
+        is_async,
+    )
+
+
+def _table_reader(dataset: Any) -> Reader:
+    """Hugging Face's __getitems__ gives what its __getitem__ gives only in the plain format.
+
+    A transform would see whole batches, and in numpy's format scalars would change their type.
+    """
+    form = dataset.format["type"]
+    if form in (None, "numpy") and not dataset.format["format_kwargs"]:
+        if rows := ArrowRows.over(dataset):
+            return Reader(rows)
+        return Reader(dataset, None if form else dataset.__getitems__)
+    return Reader(dataset)
+
+
+def _getitems_is_in_step(kind: Any) -> bool:
+    """False where __getitem__ has been changed since: by a subclass, a decorator or a patch.
+
+    It looks at the class, since a wrapper's __getattr__ would give the wrapped dataset's method.
+    """
+    changer = next(
+        each for each in kind.__mro__ if {"__getitem__", "__getitems__"} & set(vars(each))
+    )
+    many = vars(changer).get("__getitems__")
+    if not callable(many) or inspect.iscoroutinefunction(many):
+        return False
+    one = vars(changer).get("__getitem__")
+    if not inspect.isfunction(one):
+        return True
+    is_decorated = hasattr(one, "__wrapped__") and not hasattr(many, "__wrapped__")
+    # A function that was put there later, unlike one of the class's own, has another's name.
+    return not is_decorated and one.__qualname__.rpartition(".")[0].endswith(changer.__name__)
