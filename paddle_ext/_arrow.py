@@ -84,7 +84,9 @@ def _is_simple(kind: Any) -> bool:
     from pyarrow import types
 
     if None not in getattr(kind, "shape", [None]):  # Array2D and its like, with a fixed shape
-        kind = kind.storage_dtype
+        shape, kind = kind.shape, kind.storage_type
+        for _ in shape:
+            kind = kind.value_type
     elif types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         kind = kind.value_type
     elif _is_text(kind):
