@@ -10,11 +10,10 @@ import workloads as ready
 from contenders import (
     EVERY_LOADER,
     OURS_AND_STOCK,
-    PYTORCH,
     Spdl,
     SpdlBySample,
     ours,
-    pytorch,
+    persistent_pytorch,
     stock,
 )
 
@@ -36,15 +35,15 @@ class Workload:
     settings: Callable | None = None  # from the dataset to a suite's own arguments for the loader
     indexed: bool = True  # whether a sample's label is its index
     reference: Callable = stock  # the loader whose batches ours must equal
-    seconds: float = 1.5  # about how long each contender is timed for
+    seconds: float = 1  # about how long each contender is timed for
     first_epochs: int = 1  # in how many new processes our first epoch is timed
 
 
 WITH_CACHE = OURS_AND_STOCK | {CACHED: partial(ours, image_cache="2GB")}
 FOLDER_LOADERS = WITH_CACHE | {
-    "PyTorch, Pillow": partial(pytorch, persistent_workers=True),
-    "PyTorch, tensors": lambda photographs, *rest: pytorch(
-        folder.TorchPhotographs(photographs), *rest, persistent_workers=True
+    "PyTorch, Pillow": persistent_pytorch,
+    "PyTorch, tensors": lambda photographs, *rest: persistent_pytorch(
+        folder.TorchPhotographs(photographs), *rest
     ),
     "SPDL, FFmpeg": folder.spdl,
     "SPDL, Pillow": Spdl,
@@ -67,7 +66,8 @@ def image_folder(title, training):
 
 def arrow(title, form, length, shuffle=True):
     make = partial(real.arrow_rows, form=form)
-    return Workload(title, make, length, 64, OURS_AND_STOCK | PYTORCH, shuffle=shuffle, seconds=3)
+    contenders = OURS_AND_STOCK | {"PyTorch": persistent_pytorch}
+    return Workload(title, make, length, 64, contenders, shuffle=shuffle, seconds=3)
 
 
 def storage(title, make, contenders):
@@ -133,8 +133,14 @@ def contenders_of(name, workers):
     return [OURS] if name.startswith("tensor-") else names
 
 
-# These set-ups are slow to time and win nowhere, so only compare.py runs them.
-ALSO_RANS = ("Paddle, shm cache", "Grain, processes", "PyTorch, Pillow", "SPDL, Pillow")
+# These set-ups are slow to time and gain little or nothing, so only compare.py runs them.
+ALSO_RANS = (
+    "Paddle, shm cache",
+    "PyTorch, persistent",
+    "Grain, processes",
+    "PyTorch, Pillow",
+    "SPDL, Pillow",
+)
 
 
 def cases(*names, workers=(WORKERS,), among=None):

@@ -54,6 +54,9 @@ def pytorch(dataset, workload, workers, **options):
     )
 
 
+persistent_pytorch = functools.partial(pytorch, persistent_workers=True)
+
+
 def _common(workload):
     return {
         "batch_size": workload.batch_size,
@@ -169,14 +172,11 @@ class Limit:
 
 # A name's part before the comma is its family, and the rest is one of that family's set-ups.
 OURS_AND_STOCK = {"paddle_ext": ours, "Paddle": stock}
-PYTORCH = {
-    "PyTorch": pytorch,
-    "PyTorch, persistent": functools.partial(pytorch, persistent_workers=True),
-}
 EVERY_LOADER = {
     **OURS_AND_STOCK,
     "Paddle, shm cache": functools.partial(stock, cache=True),
-    **PYTORCH,
+    "PyTorch": pytorch,
+    "PyTorch, persistent": persistent_pytorch,
     "Grain, threads": functools.partial(grain, processes=False),
     "Grain, processes": functools.partial(grain, processes=True),
     "SPDL": Spdl,
