@@ -24,7 +24,14 @@ from paddle.io import (
     random_split,
 )
 
-from feedline import LoaderError, SharedList, SharedMemoryExhausted, WorkerCrashed, WorkerTimeout
+from feedline import (
+    LoaderError,
+    SharedList,
+    SharedMemoryExhausted,
+    WorkerCrashed,
+    WorkerTimeout,
+    shared_cache,
+)
 
 from ._dealing import LazyBatchSampler
 from ._loader import DataLoader
@@ -53,6 +60,7 @@ __all__ = [
     "WorkerTimeout",
     "get_worker_info",
     "random_split",
+    "shared_cache",
 ]
 
 

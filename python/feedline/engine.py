@@ -1,5 +1,6 @@
 """What one loader keeps between epochs."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -14,13 +15,15 @@ from feedline.order.sampling import Sampling
 from feedline.order.stream_cursor import StreamCursor
 from feedline.pools.factory import PoolFactory
 from feedline.pools.protocol import Ending
+from feedline.shared.caches import LoaderCaches
 
 
 class Engine:
-    """Starts a loader's epochs, and keeps its cursor, its persistent workers and its stats."""
+    """Starts a loader's epochs, and keeps its cursor, persistent workers, caches and stats."""
 
     def __init__(self) -> None:
         self.stats = Stats()
+        self._caches = LoaderCaches()
         self._cursor: Cursor | None = None
         self._cursor_is_used = False  # whether an epoch has been started from it
         self._forget_workers()
@@ -31,11 +34,12 @@ class Engine:
         self._persistent: Crew | None = None
 
     def summary(self) -> dict[str, Any]:
-        return self.stats.summary(self._pools.shared_memory_bytes)
+        return self.stats.summary(self._pools.shared_memory_bytes) | self._caches.stats()
 
     def begin(self, job: Job, sampling: Sampling) -> Epoch:
         """Starts the next epoch."""
         try:
+            job = dataclasses.replace(job, caches=self._caches.for_epoch(job))
             cursor = self._cursor_for(job, sampling, moves_on=self._cursor_is_used)
             cursor.open(job, sampling)
             crew = self._crew_for(job, cursor)

@@ -69,6 +69,13 @@ class Framework(Protocol):
         """Within this, the framework draws from that generator."""
 
 
+class Caches(Protocol):
+    """What connects a worker to the caches in shared memory. It must pickle."""
+
+    def enter(self) -> None:
+        """On the worker's loading thread, before it runs any of the dataset's code."""
+
+
 class Given:
     """The user's own dataset and worker_init_fn, which only the training process needs."""
 
@@ -102,6 +109,7 @@ class Job:
     shard: int | None = None  # which part of the data this loader has, if it is one of several
     stands_for: Given | None = None  # where `dataset` and `worker_init_fn` are stand-ins
     demand: Demand = Demand()  # noqa: RUF009 (it is a tuple)
+    caches: Caches | None = None  # last, because it is pickled in the light of the rest
 
     def __post_init__(self) -> None:
         for name in ("collate_fn", "worker_init_fn"):

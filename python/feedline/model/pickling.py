@@ -53,17 +53,18 @@ def class_id(kind: type) -> int:
     return _shipped_classes.get(kind, id(kind))
 
 
+def all_classes() -> Iterator[type]:
+    kinds, seen = [object], set()
+    while kinds:
+        if id(kind := kinds.pop()) not in seen:
+            seen.add(id(kind))
+            kinds += type.__subclasses__(kind)
+            yield kind
+
+
 def find_class(number: int, name: str) -> type | None:
     if number not in _classes_by_id:
-        kinds, seen = [object], set()
-        while kinds:
-            kind = kinds.pop()
-            if id(kind) == number:
-                _classes_by_id[number] = kind
-                break
-            if id(kind) not in seen:
-                seen.add(id(kind))
-                kinds += type.__subclasses__(kind)
+        _classes_by_id.update({id(kind): kind for kind in all_classes() if id(kind) == number})
     found = _classes_by_id.get(number)
     return found if found and found.__name__ == name else None
 
@@ -125,6 +126,7 @@ class Shipment:
     fds: list[int] = field(default_factory=list)
     modules: set[str] = field(default_factory=set)
     classes: dict[type, int] = field(default_factory=dict)
+    shared: set[int] = field(default_factory=set)  # the ids of multiprocessing's objects in it
 
     DupFd = _ShippedFd
 
@@ -149,6 +151,8 @@ class _JobPickler(cloudpickle.Pickler):
         }
 
     def reducer_override(self, value: Any) -> Any:
+        if str(getattr(type(value), "__module__", None)).startswith("multiprocessing"):
+            self._shipment.shared.add(id(value))
         if isinstance(value, ModuleType):
             self._meet(value.__name__)
         elif isinstance(value, type | FunctionType):
@@ -171,6 +175,11 @@ class _JobPickler(cloudpickle.Pickler):
         ):
             cloudpickle.register_pickle_by_value(module)
             self.cleanup.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+def is_shipped(value: object) -> bool:
+    """Whether the job that is being pickled has this object of multiprocessing in it so far."""
+    return id(value) in getattr(context.get_spawning_popen(), "shared", ())
 
 
 def _pickle(framework: Framework, value: object) -> Shipment:

@@ -27,6 +27,8 @@ class Source(abc.ABC):
         self.position: Position | None = None
         # Gives the tasks that the worker has been sent and has not begun. The producer sets it.
         self.upcoming: Callable[[], Iterable[object]] = tuple
+        if job.caches:
+            job.caches.enter()
 
     @abc.abstractmethod
     def start(self) -> None:

@@ -10,6 +10,7 @@ import sys
 from feedline.model import pickling
 from feedline.pools.process import hygiene, serve
 from feedline.pools.process.serve import Endpoints
+from feedline.shared.store import ranks
 
 MOST_FDS = 253  # in one message
 
@@ -31,6 +32,7 @@ def adopt(directory: str, path: list[str], environment: dict[str, str]) -> None:
         del os.environ[name]
     os.environ.update(environment)
     hygiene.restrict_environment()
+    ranks.is_helper = True
 
 
 def import_all(modules: list[str]) -> None:

@@ -1,0 +1,176 @@
+"""Hashes values, so that equal ones have the same key in every process and others never do."""
+
+import contextlib
+import copyreg
+import marshal
+import mmap
+import pickle
+import threading
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128, xxh3_128_digest
+
+from feedline import _cache
+from feedline.model import pickling
+from feedline.shared.shared_list import SharedList
+
+ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
+# The attribute of a cached function that holds the function itself.
+UNCACHED = "_paddle_ext_uncached"
+
+_LOCKS = type(threading.Lock()), type(threading.RLock())
+_class_digests: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
+
+
+def of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    """Raises if an argument cannot be pickled."""
+    values: Any = (*args, *kwargs.values()) if kwargs else args
+    if ATOMS.issuperset(map(type, values)):
+        # This version of the format shows types and values, and not which objects are the same.
+        call = [args, sorted(kwargs.items())] if kwargs else args
+        return xxh3_128_digest(marshal.dumps(call, 2))
+    named = [(name, _ordered(kwargs[name])) for name in sorted(kwargs)]
+    return Hasher().digest(([*map(_ordered, args)], named))
+
+
+def _ordered(value: Any) -> Any:
+    """The order of a set of texts differs between interpreters."""
+    if type(value) in (set, frozenset) and ATOMS.issuperset(map(type, value)):
+        return _Described(type(value).__name__, sorted(map(ascii, value)))
+    return value
+
+
+class _Described:
+    """Stands in the pickle for something that would not be pickled by its meaning."""
+
+    def __init__(self, *facts: Any) -> None:
+        self.facts = facts
+
+
+class Hasher:
+    """Hashes one value's pickle, and counts its `size`."""
+
+    def __init__(self, name_unpicklable: Callable[[object], bytes] | None = None) -> None:
+        self._hash, self.size = xxh3_128(), 0
+        self._name_unpicklable = name_unpicklable
+        self._seen: dict[int, tuple[int, object]] = {}
+
+    def digest(self, value: Any) -> bytes:
+        _Pickler(self).dump(_ordered(value))
+        return self._hash.digest()
+
+    def write(self, data: Any) -> None:
+        self._hash.update(data)
+        self.size += memoryview(data).nbytes
+
+    def reduce(self, value: Any) -> Any:
+        if value is tuple:
+            return NotImplemented
+        if (facts := self._describe(value)) is not None:
+            return tuple, (facts,)
+        if isinstance(value, type | FunctionType):
+            return NotImplemented
+        try:
+            reducer = copyreg.dispatch_table.get(type(value))
+            return reducer(value) if reducer else value.__reduce_ex__(4)
+        except Exception:
+            if self._name_unpicklable is None:
+                raise
+            return tuple, (("object", self._name_unpicklable(value)),)
+
+    def _describe(self, value: Any) -> tuple[Any, ...] | None:
+        """The facts that stand for it; None if its pickle will do."""
+        kind = type(value)
+        if kind is _Described:
+            return "described", *value.facts
+        if isinstance(value, type | FunctionType) and pickling.is_importable(value):
+            return None
+        if isinstance(value, type):
+            return "class", _of_class(value)
+        if kind is np.ndarray and not value.dtype.hasobject:
+            self.size += value.nbytes
+            dtype = value.dtype.descr if value.dtype.names else value.dtype.str
+            return "array", dtype, value.shape, xxh3_128_digest(value.ravel().view(np.uint8))
+        if id(value) in self._seen:
+            return "again", self._seen[id(value)][0]
+        self._seen[id(value)] = len(self._seen), value
+        if isinstance(value, FunctionType):
+            return describe_function(value)
+        if kind is CodeType:
+            constants = [*map(_ordered, value.co_consts)]
+            return "code", value.co_code, constants, value.co_names, value.co_varnames
+        if isinstance(value, ModuleType):
+            return "module", value.__name__
+        if kind in _LOCKS:
+            return ("lock",)
+        if kind is SharedList:
+            return self._describe_list(value)
+        if kind is np.memmap:
+            return _describe_mapping(value)
+        if hasattr(kind, "__dlpack__") and not isinstance(value, np.ndarray):
+            with contextlib.suppress(Exception):  # a tensor's pickle holds its unique name
+                return "tensor", kind.__qualname__, str(value.dtype), np.asarray(value)
+        return None
+
+    def _describe_list(self, records: SharedList[Any]) -> tuple[Any, ...]:
+        with mmap.mmap(records._fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as content:
+            self.size += len(content)
+            return "list", xxh3_128_digest(content), records._definitions
+
+
+class _Pickler(pickle.Pickler):
+    """Keeps no memo, which would show whether two equal texts or lists are one object."""
+
+    def __init__(self, hasher: Hasher) -> None:
+        super().__init__(hasher, 4)
+        self.fast = True
+        self.reducer_override = hasher.reduce  # type: ignore[method-assign]
+
+
+def describe_function(function: FunctionType) -> tuple[Any, ...]:
+    """Its code and what it has captured, but not the globals that it reads."""
+    function = vars(function).get(UNCACHED, function)
+    captured = []
+    for cell in function.__closure__ or ():
+        try:
+            captured.append([_ordered(cell.cell_contents)])
+        except ValueError:  # not assigned yet
+            captured.append([])
+    defaults = function.__defaults__, function.__kwdefaults__
+    names = function.__module__, function.__qualname__
+    return "function", names, function.__code__, defaults, captured
+
+
+def _of_class(kind: type) -> bytes:
+    """For a class that a name does not identify, such as one that a notebook defines again."""
+    if kind not in _class_digests:
+        _class_digests[kind] = b""  # its methods may refer to it
+        members = [
+            (name, getattr(value, "__func__", getattr(value, "fget", value)))
+            for name, value in sorted(vars(kind).items())
+            if isinstance(value, FunctionType | property | staticmethod | classmethod)
+            or (type(value) in ATOMS and not name.startswith("__"))
+        ]
+        try:
+            facts = kind.__module__, kind.__qualname__, kind.__bases__, members
+            _class_digests[kind] = Hasher(lambda part: type(part).__name__.encode()).digest(facts)
+        except BaseException:
+            del _class_digests[kind]
+            raise
+    return _class_digests[kind]
+
+
+def _describe_mapping(array: Any) -> tuple[Any, ...] | None:
+    """A read-only view of a file is known by its place in the file, without reading it all."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    stamp = array.mode == "r" and array.filename and _cache.stamp(str(array.filename))
+    if not stamp or not isinstance(whole.base, mmap.mmap):
+        return None
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    return "file", stamp[0], offset, array.dtype.descr, array.shape, array.strides

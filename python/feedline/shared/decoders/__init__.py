@@ -1,0 +1,1 @@
+"""Leads the decoding of OpenCV and Pillow through the image cache."""

@@ -1,0 +1,106 @@
+"""Caches the work of Pillow's decoders, and nothing around it.
+
+Pillow still opens the file, reads its header, palette and trailing chunks, and closes it. Only the
+object that turns the compressed data into pixels is replaced. So all that an image has besides its
+pixels is as it would be, and a changed mode or size, as from draft(), is part of the key.
+"""
+
+import functools
+import io
+import os
+import sys
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from feedline.shared.image_cache import Images, Request, current
+
+# These write every pixel, whatever the image held before. Raw data is no slower to read again.
+_DECODERS = ("jpeg", "zip", "libtiff", "jpeg2k")
+
+# Pillow prepares an image and then asks for a decoder, without saying for which image.
+_prepared = threading.local()
+_hooked = weakref.WeakSet[Any]()
+_hooking = threading.Lock()
+
+
+def hook(module: Any) -> None:
+    """Takes PIL.ImageFile."""
+    with _hooking:
+        if not hasattr(module, "ImageFile") or module.ImageFile in _hooked:
+            return
+        _hooked.add(module.ImageFile)
+        prepare, get_decoder = module.ImageFile.load_prepare, module.Image._getdecoder
+
+        @functools.wraps(prepare)
+        def load_prepare(image: Any) -> None:
+            prepare(image)
+            if current():
+                _prepared.image = weakref.ref(image)
+
+        @functools.wraps(get_decoder)
+        def _getdecoder(mode: str, decoder_name: str, *args: Any, **kwargs: Any) -> Any:
+            decoder = get_decoder(mode, decoder_name, *args, **kwargs)
+            reference = vars(_prepared).pop("image", None)
+            images, image = current(), reference and reference()
+            if images and image and decoder_name in _DECODERS and _is_plain(image, decoder_name):
+                return _Decoder(decoder, image, images, module)
+            return decoder
+
+        module.ImageFile.load_prepare, module.Image._getdecoder = load_prepare, _getdecoder
+
+
+def _is_plain(image: Any, decoder_name: str) -> bool:
+    """Whether one of Pillow's own decoders makes all of a first frame, from the file as it is."""
+    kind = type(image)
+    own = kind.__module__.startswith("PIL.") and "load_read" not in vars(image)
+    whole = [tuple(tile[:2]) for tile in image.tile] == [(decoder_name, (0, 0, *image.im.size))]
+    replaced = decoder_name in sys.modules["PIL.Image"].DECODERS
+    return own and whole and not replaced and image.tell() == 0
+
+
+class _Decoder:
+    """Stands in for a decoder of Pillow's. It keeps only an image that was decoded to its end."""
+
+    def __init__(self, decoder: Any, image: Any, images: Images, module: Any) -> None:
+        self._decoder, self._images = decoder, images
+        core = image.im
+        # This lends the pixels the methods of an image, without the file behind them.
+        self._pixels = module.Image.Image()._new(core)
+        name, _, offset, arguments = image.tile[0]
+        if name == "jpeg2k":
+            arguments = arguments[:3]  # the rest are the descriptor and the length of the file
+        how = core.mode, core.size, name, offset, arguments, image.decoderconfig
+        self._request = _request(
+            Request(images, f"pillow {how} {bool(module.LOAD_TRUNCATED_IMAGES)}"), image.fp
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._decoder, name)
+
+    def decode(self, data: bytes) -> tuple[int, int]:
+        request = self._request
+        if request.found is not None:
+            self._pixels.frombytes(request.found)
+            return -1, 0
+        consumed, error = self._decoder.decode(data)
+        finished = consumed < 0 <= error
+        if finished and request.can_be_kept and self._images.is_worth_trying():
+            request.keep(np.frombuffer(self._pixels.tobytes(), np.uint8))
+        return consumed, error
+
+
+def _request(request: Request, file: Any) -> Request:
+    kind = type(file)
+    if kind is io.BytesIO:
+        return request.for_content(file.getvalue())
+    if kind is io.FileIO:
+        return request.for_file(file.fileno())
+    if kind is io.BufferedReader and type(file.raw) is io.FileIO and file.seekable():
+        # If the file was rewritten since it was opened, the decoder will get some of the old one.
+        buffered = file.peek()
+        if buffered == os.pread(file.fileno(), len(buffered), file.tell()):
+            return request.for_file(file.fileno())
+    return request

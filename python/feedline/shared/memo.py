@@ -1,0 +1,206 @@
+"""The state of one cached function, and how its copies in other processes find the same cache.
+
+- A fork inherits it, so every cache is opened before any fork.
+- A function that is pickled for a worker takes its cache along.
+- A function that a spawned worker imports anew is matched with the loader's by its definition.
+- A function that only workers define gets a cache that they find by its definition, and that the
+  first of them hands to the loader to keep.
+- Ranks find each other's by its definition, and by how many of its name came before it.
+"""
+
+import collections
+import contextlib
+import functools
+import inspect
+import os
+import socket
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType, FunctionType
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from feedline.base import reports
+from feedline.shared.calls import keys, owners, results
+from feedline.shared.store import ranks
+from feedline.shared.store.cache import Cache, Topic
+from feedline.shared.store.circle import Circle
+
+MISSING: Any = Ellipsis, "missing"
+
+_Miss = tuple[bytes, Callable[[], None] | None]  # the key, and what a method needs after the call
+
+
+@dataclass(frozen=True)
+class Home:
+    """What a worker process needs to find the caches of functions that did not come with one."""
+
+    circle: Circle
+    imported: dict[bytes, Cache]  # by definition
+    keeper: socket.socket | None  # the loader keeps the stores that are sent to this
+
+
+_home: Home | None = None
+_memos: list[weakref.ref["Memo"]] = []  # oldest first
+_decorated = collections.Counter[str]()
+_opening = threading.RLock()
+
+
+def living() -> list["Memo"]:
+    return [memo for each in list(_memos) if (memo := each())]
+
+
+def settle(home: Home) -> None:
+    """In a worker process. Imports may have opened caches that are not the loader's."""
+    global _home
+    _home = home
+    for memo in living() if ranks.is_helper else ():
+        if memo.is_provisional:
+            memo.opened, memo.is_provisional = None, False
+
+
+class Memo:
+    """Looks up and stores the calls of one function. It opens its cache when first needed."""
+
+    def __init__(self, function: Any, size: int) -> None:
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        _decorated[name] += 1
+        self._begin(function, size, f"shared_cache on {name}", None)
+        self._number, self.is_imported = _decorated[name], _is_importing()
+
+    def _begin(self, function: Any, size: int, what: str, cache: Cache | None) -> None:
+        self.function, self._size, self._what, self.opened = function, size, what, cache
+        self._number, self.is_imported, self.is_provisional = 0, False, False
+        with _opening:
+            _memos[:] = [*(each for each in _memos if each()), weakref.ref(self)]
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.function, self._size, self._what, self.open()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._begin(*state)
+
+    @functools.cached_property
+    def method(self) -> owners.Method | None:
+        """Present if the first parameter is `self`."""
+        inner = inspect.unwrap(self.function)
+        if not isinstance(inner, FunctionType) or not isinstance(self.function, FunctionType):
+            return None
+        if inner.__code__.co_varnames[: min(inner.__code__.co_argcount, 1)] != ("self",):
+            return None
+        return owners.Method(self.function, functools.partial(_tell_of_token, weakref.ref(self)))
+
+    @functools.cached_property
+    def definition(self) -> bytes | None:
+        """None if it has captured something that cannot be compared with another process's."""
+        function = self.function
+        with contextlib.suppress(Exception):
+            facts = keys.describe_function(function) if inspect.isfunction(function) else function
+            return keys.Hasher().digest((facts, self._size))
+        return None
+
+    def open(self) -> Cache:
+        with _opening:
+            if self.opened is None:
+                self.opened = self._open_in_worker(_home) if _home else self._open_in_program()
+            return self.opened
+
+    def _open_in_program(self) -> Cache:
+        self.is_provisional = ranks.is_helper
+        circle = ranks.circle()
+        if circle and self.definition:
+            return Cache.open(self._what, self._size, circle, self.definition, self._number)
+        return Cache.open(self._what, self._size, None)
+
+    def _open_in_worker(self, home: Home) -> Cache:
+        if self.definition is None:
+            return Cache.open(self._what, self._size, None)
+        if self.is_imported and self.definition in home.imported:
+            return home.imported[self.definition]
+        cache = Cache.open(self._what, self._size, home.circle, self.definition)
+        if home.keeper:
+            with contextlib.suppress(OSError):  # the loader keeps only so many
+                socket.send_fds(home.keeper, [b"."], [cache.store.fd])
+        return cache
+
+    def look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, _Miss | None]:
+        """The result, or MISSING and what `keep` needs."""
+        cache = self.opened or self.open()
+        method = self.method if args else None
+        try:
+            if method:
+                digests = method.digests(args[0])
+                key = keys.of_call((*digests, *digests.values(), len(digests)), {})
+                key = xxh3_128_digest(key + keys.of_call(args[1:], kwargs))
+            else:
+                key = keys.of_call(args, kwargs)
+        except Exception as error:
+            cache.count(False)
+            cache.tell(Topic.ARGUMENT, reports.argument_not_cacheable(self._what, error))
+            return MISSING, None
+        if (entry := cache.find(key)) is not None:
+            try:
+                value = results.load(entry)
+            except Exception as error:
+                cache.tell(Topic.RESULT, reports.result_not_cacheable(self._what, error))
+            else:
+                cache.count(True)
+                return value, None
+        cache.count(False)
+        if method is None:
+            return MISSING, (key, None)
+        before = method.assignable(args[0])
+        return MISSING, (key, functools.partial(method.excuse, args[0], digests, before))
+
+    def keep(self, miss: _Miss | None, value: Any) -> Any:
+        """Returns a copy, as a hit would: the function may hold on to what it has returned."""
+        if miss is None:
+            return value
+        cache, (key, afterwards) = self.opened or self.open(), miss
+        if afterwards:
+            afterwards()
+        try:
+            parts = results.dump(value)
+            copy = results.copy(parts)
+        except Exception as error:
+            cache.tell(Topic.RESULT, reports.result_not_cacheable(self._what, error))
+            return value
+        cache.put(key, *parts)
+        return copy
+
+    def stats(self) -> dict[str, int]:
+        return self.open().stats()
+
+
+def _tell_of_token(reference: weakref.ref[Memo], attribute: str) -> None:
+    if _home and (memo := reference()):
+        cache = memo.open()
+        cache.tell(Topic.ATTRIBUTE, reports.attribute_not_cacheable(cache.what, attribute))
+
+
+def _is_importing() -> bool:
+    """Whether the caller is run by an import, which a spawned worker would repeat."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _open_all() -> None:
+    for memo in living():
+        with contextlib.suppress(Exception):  # its first call fails again, and reports it
+            memo.opened or memo.open()
+
+
+def _renew_lock() -> None:
+    global _opening
+    _opening = threading.RLock()
+
+
+os.register_at_fork(before=_open_all, after_in_child=_renew_lock)

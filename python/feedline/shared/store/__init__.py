@@ -1,0 +1,1 @@
+"""The one cache behind both faces: its memory, and how processes come to share it."""

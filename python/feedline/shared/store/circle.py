@@ -1,0 +1,110 @@
+"""How processes come to share a store although none has handed it to the others.
+
+A store is a memory file whose name is a hash of what it is for. Whoever wants it looks for that
+name among the open files of its circle, in /proc, and creates the file if nobody has it. So there
+is no server and no owner: a store lasts while any process has it, and not a moment longer. The
+kernel lets a process open only the files of its own user's processes in this way.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from feedline import _cache, _core
+
+# Whoever holds the turn for longer than this has been stopped. At worst there are two stores then.
+_PATIENCE_SECONDS = 2
+
+
+def store_name(*purpose: object) -> str:
+    """The prefix tells a forked worker's cures that the file is one of the loader's own."""
+    return "paddle_ext-cache-" + hashlib.sha256(ascii(purpose).encode()).hexdigest()[:32]
+
+
+def create(name: str, capacity: int) -> _cache.Store:
+    fd = _core.memory_file(name)
+    try:
+        os.fchmod(fd, 0o600)
+        return _cache.Store(fd, capacity)
+    finally:
+        os.close(fd)
+
+
+def parent_of(pid: int) -> int:
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return int(file.read().rpartition(b") ")[2].split()[1])
+
+
+@dataclass(frozen=True)
+class Circle:
+    """Some of this user's processes on this machine, which share one store for each purpose."""
+
+    job: str  # tells it from other circles with the same root
+    root: int = 0  # its members are this process and its descendants; 0 for any process
+    member: tuple[int, int] | None = None  # our rank and its pid, in a circle of ranks
+
+    def name(self, *purpose: object) -> str:
+        return store_name(self.job, self.root, *purpose)
+
+    def open(self, name: str, capacity: int) -> _cache.Store:
+        with _turn(name):
+            for store in self._existing(name, capacity):
+                # A store that has known another process as our rank belongs to an earlier job.
+                if self.member is None or store.enrol(*self.member):
+                    return store
+            store = create(name, capacity)
+            if self.member:
+                store.enrol(*self.member)
+            return store
+
+    def _existing(self, name: str, capacity: int) -> Iterator[_cache.Store]:
+        """Oldest first, so that all who look agree."""
+        wanted, found = f"/memfd:{name} (deleted)", []
+        for pid in self._processes():
+            with contextlib.suppress(OSError):  # it has ended, or does not let us look
+                for number in os.listdir(f"/proc/{pid}/fd"):
+                    with contextlib.suppress(OSError):
+                        if os.readlink(path := f"/proc/{pid}/fd/{number}") == wanted:
+                            found.append((os.stat(path).st_ino, path))
+        for _, path in sorted(found):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
+                # The number may stand for another file by now. O_PATH pins it without opening it.
+                cleanup.callback(os.close, pin := os.open(path, os.O_PATH))
+                pinned = f"/proc/self/fd/{pin}"
+                if os.readlink(pinned) == wanted and os.fstat(pin).st_uid == os.geteuid():
+                    cleanup.callback(os.close, fd := os.open(pinned, os.O_RDWR))
+                    yield _cache.Store(fd, capacity)
+
+    def _processes(self) -> Iterator[int]:
+        parents = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError, IndexError):
+                if os.stat(f"/proc/{pid}").st_uid == os.geteuid():
+                    parents[pid] = parent_of(pid)
+        for pid in parents:
+            ancestor, steps = pid, len(parents)  # pids that were reused meanwhile could form a loop
+            while ancestor != self.root and ancestor in parents and steps:
+                ancestor, steps = parents[ancestor], steps - 1
+            if ancestor == self.root or not self.root:
+                yield pid
+
+
+@contextlib.contextmanager
+def _turn(name: str) -> Iterator[None]:
+    """Only one socket can have a name, and it loses it when its process dies. It never listens."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with socket.socket(socket.AF_UNIX) as lock:
+        while time.monotonic() < deadline:
+            try:
+                lock.bind(f"\0{name}")
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    break
+            time.sleep(0.001)
+        yield
