@@ -30,9 +30,8 @@ from feedline.shared.store import ranks
 from feedline.shared.store.cache import Cache, Topic
 from feedline.shared.store.circle import Circle
 
-MISSING: Any = Ellipsis, "missing"
-
-_Miss = tuple[bytes, Callable[[], None] | None]  # the key, and what a method needs after the call
+# The key, if the call has one, and what a method needs done after the call.
+_Miss = tuple[bytes | None, Callable[[], None] | None]
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ class Memo:
         return cache
 
     def look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, _Miss | None]:
-        """The result, or MISSING and what `keep` needs."""
+        """The result and None; or None and what `keep` needs."""
         cache = self.opened or self.open()
         method = self.method if args else None
         try:
@@ -141,7 +140,7 @@ class Memo:
         except Exception as error:
             cache.count(False)
             cache.tell(Topic.ARGUMENT, reports.argument_not_cacheable(self._what, error))
-            return MISSING, None
+            return None, (None, None)
         if (entry := cache.find(key)) is not None:
             try:
                 value = results.load(entry)
@@ -152,15 +151,15 @@ class Memo:
                 return value, None
         cache.count(False)
         if method is None:
-            return MISSING, (key, None)
+            return None, (key, None)
         before = method.assignable(args[0])
-        return MISSING, (key, functools.partial(method.excuse, args[0], digests, before))
+        return None, (key, functools.partial(method.excuse, args[0], digests, before))
 
-    def keep(self, miss: _Miss | None, value: Any) -> Any:
+    def keep(self, miss: _Miss, value: Any) -> Any:
         """Returns a copy, as a hit would: the function may hold on to what it has returned."""
-        if miss is None:
-            return value
         cache, (key, afterwards) = self.opened or self.open(), miss
+        if key is None:
+            return value
         if afterwards:
             afterwards()
         try:

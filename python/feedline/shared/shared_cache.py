@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from feedline.base import reports
 from feedline.model.sizes import size_in_bytes
 from feedline.shared.calls import keys
-from feedline.shared.memo import MISSING, Memo
+from feedline.shared.memo import Memo
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -45,13 +45,14 @@ def _decorate(size: int, function: Any) -> Any:
         raise reports.not_cacheable(function)
     memo = Memo(function, size)
 
+    # These may be pickled by value, with a copy of each global that they name. So they name none.
     def call(*args: Any, **kwargs: Any) -> Any:
         value, miss = memo.look_up(args, kwargs)
-        return memo.keep(miss, function(*args, **kwargs)) if value is MISSING else value
+        return value if miss is None else memo.keep(miss, function(*args, **kwargs))
 
     async def call_and_wait(*args: Any, **kwargs: Any) -> Any:
         value, miss = memo.look_up(args, kwargs)
-        return memo.keep(miss, await function(*args, **kwargs)) if value is MISSING else value
+        return value if miss is None else memo.keep(miss, await function(*args, **kwargs))
 
     waits = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     cached = call_and_wait if waits else call
