@@ -76,7 +76,7 @@ class Watchdog:
                 at, stack = self._examine(worker)
                 reports.log.warning(reports.stalled(at, STALL_SECONDS, stack))
             return PATROL_SECONDS
-        importing = at.start_method == "spawn" and at.phase <= Phase.LOAD
+        importing = at.start_method in ("spawn", "ray") and at.phase <= Phase.LOAD
         if importing and silence < timeout + BOOT_SECONDS:
             return PATROL_SECONDS
         at, stack = self._examine(worker)

@@ -19,6 +19,7 @@ class Phase(enum.IntEnum):
     WRITE = 8
     FETCH_BATCH = 9  # in __getitems__
     FETCH_SEVERAL = 10  # waiting for a sample, while others are under way too
+    UNKNOWN = 11  # the worker's node cannot be asked; no worker sets this
 
 
 class Location(NamedTuple):
@@ -33,6 +34,7 @@ class Location(NamedTuple):
     rank: int | None = None  # None outside distributed jobs
     indices: Sequence[Any] | None = None  # None for an iterable dataset
     task: int | None = None  # its number, if it may not be the worker's oldest
+    node: str | None = None  # the name of its machine, in a cluster
 
     @property
     def sample(self) -> Any:

@@ -3,12 +3,12 @@
 import pickle
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.base import Phase, reports
 from feedline.model import pickling
 from feedline.model.fields import Array, FlatBatch
-from feedline.model.messages import Failed, Loaded, Position
+from feedline.model.messages import Drained, Failed, Loaded, Position
 from feedline.model.remote_error import PackedError, unpack
 
 
@@ -52,6 +52,27 @@ class Codec:
         if kind is Failed:
             values[0] = unpack(values[0])
         return tuple.__new__(kind, values)  # twice as quick as calling the class
+
+    def for_relaying(self) -> "Codec":
+        return _RelayingCodec(*self._kinds[1:-1])
+
+
+class Parcel(NamedTuple):
+    """An outcome that is still encoded, with its batch's arrays."""
+
+    data: bytes
+    arrays: list[Array]
+
+
+class _RelayingCodec(Codec):
+    """For a process between a loader and its worker, which must not unpickle the user's objects."""
+
+    def decode(self, data: Any, take_arrays: Callable[[Any], list[Array]] = list) -> Any:
+        number, *values = pickle.loads(data)
+        if (kind := self._kinds[number]) not in (Loaded, Failed, Drained):
+            return tuple.__new__(kind, values)
+        has_batch = kind is Loaded and values[0] is not None
+        return Parcel(bytes(data), take_arrays(values[0][1]) if has_batch else [])
 
 
 def _decode_loaded(

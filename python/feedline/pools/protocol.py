@@ -1,11 +1,13 @@
 """What an epoch needs of its workers, wherever they run."""
 
+import dataclasses
 import enum
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from feedline import _core
 from feedline.base import LoaderError, Location, lifetime
+from feedline.model import Identity, Job
 from feedline.model.messages import Alive, Deferred, Notice, Outcome, Stuck, Task
 
 
@@ -36,6 +38,16 @@ class Fault(NamedTuple):
 
 
 Event = Outcome | Alive | Notice | Stuck | Fault
+
+
+def identities(job: Job, base_seed: int) -> list[Identity]:
+    size = job.policy.workers
+    return [Identity(number, size, base_seed) for number in range(size)]
+
+
+def successor(identity: Identity, same_seeds: bool) -> Identity:
+    """Of the worker that takes this one's place."""
+    return dataclasses.replace(identity, generation=identity.generation + (not same_seeds))
 
 
 class Pool(Protocol):

@@ -52,6 +52,7 @@ def field(path: Path) -> str:
 def who(at: Location, pid: bool = False) -> str:
     name = "DataLoader" if at.worker is None else f"DataLoader worker({at.worker})"
     name += f" (pid {at.pid})" if pid and at.pid else ""
+    name += f" on node {at.node}" if at.node else ""
     return name if at.rank is None else f"[rank {at.rank}] {name}"
 
 
@@ -77,6 +78,9 @@ def doing(at: Location) -> str:
         Phase.FETCH_SEVERAL: f"while loading {sample} and others at the same time",
         Phase.COLLATE: f"while collating {batch}",
         Phase.WRITE: f"while handing over {batch}",
+        Phase.UNKNOWN: "while reading its stream"
+        if at.indices is None
+        else f"with {batch} to load",
     }[at.phase]
 
 
@@ -87,6 +91,12 @@ def suspects(at: Location) -> list[str]:
             "If it works outside the loader, suspect the thread that loads it: sqlite connections"
             " (see check_same_thread) and signal handlers are tied to the thread that made them."
             " Open such things on first use, or load in worker processes."
+        ]
+    if at.node and at.phase is not Phase.UNKNOWN:
+        return [
+            "If it works on this machine, suspect that node. It needs the same modules, and the"
+            " same files under the same paths. A runtime_env in ray_options can bring it code and"
+            " environment variables."
         ]
     if at.start_method != "fork":
         return []
@@ -115,6 +125,7 @@ def reproduce(at: Location) -> str:
         Phase.FETCH_SEVERAL: "Leave fetch_concurrency out, to see which sample it is.",
         Phase.COLLATE: "Check those samples, and collate_fn if there is one.",
         Phase.WRITE: "Check the objects and arrays in that batch.",
+        Phase.UNKNOWN: "Check that node, and the network between it and this machine.",
     }.get(at.phase, "Look for threads, timers or other programs that act on the worker.")
 
 

@@ -100,6 +100,7 @@ def crashed(
 def _stuck(at: Location, seconds: float, stack: str | None) -> tuple[str, list[str]]:
     """What has happened, and what to suspect. A worker that a signal has stopped has no stack."""
     state = "is stopped by a signal" if stack is None else "is stuck"
+    state = "does not answer" if at.phase is Phase.UNKNOWN else state
     what = f"{who(at, pid=True)} {state} {doing(at)}: no batch for {seconds:g} s."
     return what, suspects(at) if at.pid and stack is not None else []
 
@@ -107,6 +108,7 @@ def _stuck(at: Location, seconds: float, stack: str | None) -> tuple[str, list[s
 def timed_out(at: Location, seconds: float, stack: str | None) -> WorkerTimeout:
     what, causes = _stuck(at, seconds, stack)
     fate = "The worker was killed." if at.pid else "Its thread ends when that call returns."
+    fate = "The worker was given up." if at.node and not at.pid else fate
     summary = summarise(f"{what} {fate}", reproduce(at), *causes, _MORE_TIME.format(seconds))
     return WorkerTimeout(with_stack(what, stack or "", summary))
 

@@ -12,10 +12,11 @@ from typing import Any
 from feedline import _core
 from feedline.base import Phase
 from feedline.model import PRIVATE_MEMORY, Array
+from feedline.model.codec import Codec
 from feedline.pools.process import serve
 from feedline.pools.process.arena import Arena
 from feedline.pools.process.launch import Start
-from feedline.pools.process.wire import CODEC, Spilled, Starved
+from feedline.pools.process.wire import Spilled, Starved
 
 _EXIT_SLICE_SECONDS = 0.02
 _LAST_WORDS_SECONDS = 0.2  # for a crashing worker to write its stack
@@ -27,8 +28,8 @@ _ROLL_CALL_SECONDS = 0.1
 class WorkerHandle:
     """Owns one worker's process, channel and lane, from its start until `release`."""
 
-    def __init__(self, start: Start, arena: Arena, setup: serve.Setup) -> None:
-        self.identity, self._arena = setup.identity, arena
+    def __init__(self, start: Start, arena: Arena, setup: serve.Setup, codec: Codec) -> None:
+        self.identity, self._arena, self._decode = setup.identity, arena, codec.decode
         # These four belong to the recovery of shared memory.
         self.starved: Starved | None = None
         self.retried = False
@@ -57,9 +58,9 @@ class WorkerHandle:
         data = self.channel.receive()
         if data is None:
             return None
-        message = CODEC.decode(data, self._take_arrays)
+        message = self._decode(data, self._take_arrays)
         if type(message) is Spilled:
-            return CODEC.decode(self._take_arrays((message.manifest, []))[0], self._take_arrays)
+            return self._decode(self._take_arrays((message.manifest, []))[0], self._take_arrays)
         return message
 
     def _take_arrays(self, ticket: tuple[bytes, list[Any]]) -> list[Array]:

@@ -1,6 +1,5 @@
 """The pool of worker processes, as the training process runs it."""
 
-import dataclasses
 import errno
 import functools
 import pickle
@@ -22,7 +21,7 @@ from feedline.pools.process.launch import Launcher, Start
 from feedline.pools.process.recovery import Recovery
 from feedline.pools.process.serve import Setup
 from feedline.pools.process.wire import CODEC, Starved, Trimmed
-from feedline.pools.protocol import Ending, Event, Fault
+from feedline.pools.protocol import Ending, Event, Fault, successor
 
 _WARM_FLOOR_BYTES = 4 << 20
 _SHARED_ARRAY_BYTES = 4 << 10  # smaller arrays travel inside their message
@@ -34,7 +33,11 @@ _ROLL_CALL_SECONDS = 0.05
 class ProcessPool:
     """A Pool of processes that write their batches to the arena. Each death is reported once."""
 
-    def __init__(self, job: Job, base_seed: int, arena: Arena, launcher: Launcher) -> None:
+    codec = CODEC
+
+    def __init__(
+        self, job: Job, identities: list[Identity], arena: Arena, launcher: Launcher
+    ) -> None:
         self._job, self._arena, self._launcher = job, arena, launcher
         self._dumps = pickle.dumps if job.options.start_method == "fork" else cloudpickle.dumps
         self._reads_all = job.policy.most_queued is not None  # to know which worker is free
@@ -45,10 +48,9 @@ class ProcessPool:
         self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
         self._handles_termination = False
         self._note_handler()
-        size = job.policy.workers
         _core.uninterrupted(fill_standard_descriptors)
         try:
-            self._start([Identity(number, size, base_seed) for number in range(size)])
+            self._start(identities)
         except BaseException:
             self.close(Ending.URGENT)
             raise
@@ -71,8 +73,9 @@ class ProcessPool:
         # one (still referenced while next() runs), and slack for fragmentation.
         warm_batches, policy = self._job.options.prefetch_factor + 3, self._job.policy
         floor_bytes = max(_WARM_FLOOR_BYTES, policy.lookahead_bytes // policy.workers)
+        setup = Setup(identity, warm_batches, floor_bytes)
         try:
-            worker = WorkerHandle(start, self._arena, Setup(identity, warm_batches, floor_bytes))
+            worker = WorkerHandle(start, self._arena, setup, self.codec)
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
@@ -82,7 +85,9 @@ class ProcessPool:
         self._channels.append(worker.channel)
 
     def submit(self, worker: int, task: Task | Deferred) -> None:
-        data = CODEC.encode(task, self._dumps)
+        self._send(worker, self.codec.encode(task, self._dumps))
+
+    def _send(self, worker: int, data: bytes) -> None:
         if self._recovery.active:  # its batch would take the room that is being made
             self._workers[worker].held_back.append(data)
             self._recovery.start_over()
@@ -171,9 +176,7 @@ class ProcessPool:
         return stacks.render(stacks.parse(dumped, False, handle.status.blamed_thread))
 
     def restart(self, worker: int, same_seeds: bool) -> None:
-        identity = self._workers[worker].identity
-        if not same_seeds:
-            identity = dataclasses.replace(identity, generation=identity.generation + 1)
+        identity = successor(self._workers[worker].identity, same_seeds)
         old = self._workers[worker].channel
         self._channels = [channel for channel in self._channels if channel is not old]
         _core.uninterrupted(lambda: self._workers.pop(worker).release())

@@ -48,7 +48,7 @@ class Recovery:
 
     def blocker(self, awaited: int) -> int:
         """The worker that has to act before the awaited one can."""
-        return next((each.identity.id for each in self._workers if each.trims_owed), awaited)
+        return next((n for n, each in enumerate(self._workers) if each.trims_owed), awaited)
 
     def advance(self, awaited: WorkerHandle) -> bool:
         """Takes the next step, if the last one is complete. False when nothing is left to try."""
