@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedline.base import reports
 from feedline.model.sizes import size_in_bytes
 
 CHOICES = {
@@ -14,6 +15,9 @@ CHOICES = {
     "uint16": (None, "int32", "bfloat16"),
     "in_order": (True, False),
 }
+_RAY_OPTIONS = (
+    "num_cpus", "memory", "resources", "runtime_env", "label_selector", "scheduling_strategy",
+)  # fmt: skip
 _LEAST = {
     "num_workers": 0,
     "prefetch_factor": 1,
@@ -91,6 +95,8 @@ class Options:
         if name == "ray_options":
             if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
                 raise TypeError(f"ray_options must be a dict of Ray's actor options, not {value!r}")
+            if refused := value.keys() - _RAY_OPTIONS:
+                raise reports.ray_options_refused(refused, _RAY_OPTIONS)
             return dict(value)
         return value
 

@@ -3,6 +3,7 @@
 from feedline.base.reports.advice import *
 from feedline.base.reports.batches import *
 from feedline.base.reports.caching import *
+from feedline.base.reports.cluster import *
 from feedline.base.reports.doctor import *
 from feedline.base.reports.fetching import *
 from feedline.base.reports.images import *

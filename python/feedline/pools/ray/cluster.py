@@ -1,0 +1,147 @@
+"""This process's connection to Ray.
+
+The program may have made it, and may end it at any time. If we make it, the program's signal
+handlers and exception hook stay as they were.
+"""
+
+import contextlib
+import functools
+import importlib
+import logging
+import os
+import queue
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import Any
+
+from feedline.base import lifetime, reports
+from feedline.pools.ray import greeter
+
+_KNOCK_SECONDS = 5
+CONNECT_SECONDS = 60
+_WHILE_CONNECTING = {
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    # A Ray that we start would keep an idle process for each core, of a kind that we cannot use.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
+
+_connecting = threading.Lock()
+_current: "Cluster | None" = None
+_inherited = False  # whether this process is a fork of one that was connected
+
+
+class Cluster:
+    """One connection, from ray.init to ray.shutdown. No call may reach Ray once it has ended."""
+
+    def __init__(self, ray: Any, is_ours: bool) -> None:
+        self.ray = ray
+        self.is_ours = is_ours  # whether it is a Ray on this machine that we have started
+        self._process, self._session = lifetime.process, self._session_now()
+        ray.cloudpickle.register_pickle_by_value(greeter)
+        self.actor_class = ray.remote(greeter.DataLoaderActor)
+
+    def _session_now(self) -> object:
+        context = self.ray.get_runtime_context()
+        return context.get_node_id(), context.get_job_id()
+
+    @property
+    def connected(self) -> bool:
+        """Any other call would have Ray start anew, or hang in a forked child."""
+        usable = self._process is lifetime.process and self.ray.is_initialized()
+        return bool(usable and self._session_now() == self._session)
+
+
+def connect() -> Cluster:
+    global _current
+    if _inherited:
+        raise reports.ray_inherited()
+    with _connecting:
+        if _current is None or not _current.connected:
+            _current = _connect()
+        return _current
+
+
+def _connect() -> Cluster:
+    hook = sys.excepthook
+    try:
+        ray = importlib.import_module("ray")
+    except ModuleNotFoundError as error:
+        raise reports.ray_missing() if error.name == "ray" else error from None
+    finally:
+        sys.excepthook = hook
+    if ray.is_initialized():
+        return Cluster(ray, is_ours=False)
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    try:
+        _knock(address)
+        in_background(functools.partial(_init, ray, address)).result(CONNECT_SECONDS)
+    except Exception as error:
+        raise reports.no_cluster(address, error) from None
+    return Cluster(ray, is_ours=address == "local")
+
+
+def _knock(address: str) -> None:
+    """Ray itself would go on trying for many minutes."""
+    host, _, port = address.rpartition("://")[2].rpartition(":")
+    if port.isdecimal():
+        socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+
+
+def _init(ray: Any, address: str) -> None:
+    """Off the main thread, Ray leaves SIGTERM alone."""
+    if not ray.is_initialized():  # an attempt that the caller has stopped waiting for may succeed
+        with _while_connecting():
+            ray.init(address, **({"include_dashboard": False} if address == "local" else {}))
+
+
+@contextlib.contextmanager
+def _while_connecting() -> Iterator[None]:
+    def is_news(record: logging.LogRecord) -> bool:
+        return "SIGTERM handler is not set" not in record.getMessage()
+
+    with contextlib.ExitStack() as undo:
+        for name in _WHILE_CONNECTING.keys() - os.environ.keys():
+            os.environ[name] = _WHILE_CONNECTING[name]
+            undo.callback(os.environ.pop, name, None)
+        logger = logging.getLogger("ray._private.worker")
+        logger.addFilter(is_news)
+        undo.callback(logger.removeFilter, is_news)
+        yield
+
+
+def in_background(chore: Callable[[], object]) -> futures.Future[object]:
+    """For calls that wait for Ray. A finalizer cannot make them: it may run on Ray's own thread."""
+    done = futures.Future[object]()
+    _chores().put((chore, done))
+    return done
+
+
+@functools.cache
+def _chores() -> queue.SimpleQueue[Any]:
+    """Their thread never ends, because the processes that ray.init starts would end with it."""
+    chores = queue.SimpleQueue[Any]()
+
+    def do(chore: Callable[[], object], done: futures.Future[object]) -> None:
+        try:
+            done.set_result(chore())
+        except Exception as error:
+            done.set_exception(error)
+
+    def work() -> None:
+        while True:
+            do(*chores.get())
+
+    threading.Thread(target=work, name="DataLoader Ray", daemon=True).start()
+    return chores
+
+
+def _note_fork() -> None:
+    global _inherited
+    _inherited = _inherited or _current is not None
+
+
+os.register_at_fork(after_in_child=_note_fork)

@@ -1,0 +1,120 @@
+"""Decides which actor a worker runs on. Ray decides where that actor runs.
+
+A worker gets an idle actor, or else a new one. The loaders of a process share their actors, as
+forked workers would share the cores, so a loader never waits for CPUs that its own process holds.
+"""
+
+import threading
+from time import monotonic
+from typing import Any
+
+from feedline.base import reports
+from feedline.model import Job
+from feedline.pools.ray.actor import MOST_SEATS, Actor, Kind
+from feedline.pools.ray.cluster import Cluster
+
+# Ray takes up to about this long to see that a node has gone, and offers its CPUs until then.
+_SUSPICION_SECONDS = 60
+
+
+class Roster:
+    """This process's actors on one cluster. Each ends with the last loader that has used it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.lock = threading.RLock()  # loaders on several threads choose one after another
+        self._actors: list[Actor] = []
+        self._kinds: list[Kind] = []
+        self._suspects: dict[str, float] = {}  # nodes on which an actor was lost, and when
+
+    def kind_for(self, job: Job) -> Kind:
+        given = dict(job.options.ray_options or {})
+        for kind in self._kinds:
+            if kind.given == given:
+                return kind
+        face = type(job.framework).__module__.partition(".")[0]
+        self._kinds.append(Kind(self.cluster, given, ["feedline", face]))
+        return self._kinds[-1]
+
+    def choose(self, kind: Kind, loader: int, taken: list[Actor], may_crowd: bool) -> Actor:
+        """For a worker whose pool has `taken` those. With `may_crowd` it can get one of them."""
+        others = [each for each in self._usable(kind) if each not in taken]
+        # An older iterator of the same loader is seldom read any further.
+        free = [each for each in others if set(each.seats.values()) <= {loader}]
+        if free:
+            return min(free, key=lambda each: (len(each.seats), loader not in each.loaders))
+        suspects = self._suspected_nodes()
+        has_room = self._room(kind, suspects) >= 1
+        if not has_room and (shared := self.to_share(kind, taken, may_crowd)):
+            return shared
+        if not has_room:
+            idle = [each for each in self._actors if not each.seats]
+            has_room = bool(idle)
+            for each in idle:  # they are of other kinds, and are started again when needed
+                self._end(each)
+        self._actors.append(actor := Actor(kind, has_room, suspects if has_room else []))
+        return actor
+
+    def to_share(self, kind: Kind, taken: list[Actor], may_crowd: bool) -> Actor | None:
+        """The least busy of the actors that are running, for a worker that cannot have its own."""
+        running = [each for each in self._usable(kind) if not each.is_pending]
+        fit = [each for each in running if may_crowd or each not in taken]
+        suspects = self._suspected_nodes()
+        return min(fit, key=lambda each: (each.node_id in suspects, len(each.seats)), default=None)
+
+    def _usable(self, kind: Kind) -> list[Actor]:
+        return [each for each in self._actors if each.kind is kind and len(each.seats) < MOST_SEATS]
+
+    def _suspected_nodes(self) -> list[str]:
+        since = monotonic() - _SUSPICION_SECONDS
+        return [node for node, when in self._suspects.items() if when > since]
+
+    def _room(self, kind: Kind, suspects: list[str]) -> float:
+        """For how many more actors there are surely resources."""
+        ray = self.cluster.ray
+        free = ray.available_resources() if kind.needs else {}
+        nodes = ray.nodes() if suspects else []
+        alive = [node for node in nodes if node["Alive"]]
+        if suspects and all(node["NodeID"] in suspects for node in alive):
+            return 0
+        claims: list[Any] = [node["Resources"] for node in alive if node["NodeID"] in suspects]
+        claims += [each.kind.needs for each in self._actors if each.is_pending]
+        fitting = [
+            (free.get(name, 0) - sum(claim.get(name, 0) for claim in claims)) / amount
+            for name, amount in kind.needs.items()
+        ]
+        return min(fitting, default=1)
+
+    def shortage(self, kind: Kind, workers: int, placed: int, seconds: float) -> reports.Shortage:
+        ray = self.cluster.ray
+        offered = ray.available_resources(), ray.cluster_resources()
+        return reports.Shortage(workers, placed, seconds, kind.needs, *offered)
+
+    def lose(self, actor: Actor) -> None:
+        if actor.node_id:
+            self._suspects[actor.node_id] = monotonic()
+        actor.lost = True
+        self._end(actor)
+
+    def vacate(self, actor: Actor, seat: int) -> None:
+        """An actor that has not got its resources would take them from whoever needs them next."""
+        actor.seats.pop(seat, None)
+        if actor.is_pending and not actor.seats and not actor.has_room:
+            self._end(actor)
+
+    def release(self, loader: int) -> None:
+        """It may be called by a finalizer, so it takes no lock."""
+        for actor in self._actors[:]:
+            if loader in actor.loaders:
+                actor.loaders.discard(loader)
+                if actor.loaders:
+                    actor.call("forget", loader)
+                else:
+                    self._end(actor)
+
+    def _end(self, actor: Actor) -> None:
+        try:
+            self._actors.remove(actor)
+        except ValueError:  # it has been ended already
+            return
+        actor.end()

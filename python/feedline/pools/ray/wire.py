@@ -1,0 +1,43 @@
+"""What a seat and its shift say to each other. The worker's own messages pass through unopened."""
+
+from typing import Any, NamedTuple
+
+from feedline.model import Array, Identity
+from feedline.model.options import Options
+from feedline.pools.ray.surroundings import Surroundings
+
+# A larger message travels in pieces of this size.
+PIECE_BYTES = 64 << 20
+# Ray puts a reply of over 100 kB into its object store, from which it is fetched only on demand,
+# can spill to disk, and is lost with its node. Under these settings an actor sends it directly.
+DIRECT_REPLIES = {
+    "RAY_max_direct_call_object_size": str(4 * PIECE_BYTES),
+    "RAY_task_rpc_inlined_bytes_limit": str(4 * PIECE_BYTES),
+}
+
+
+class Briefing(NamedTuple):
+    """All that a shift needs to start its worker, apart from the cargo itself."""
+
+    loader: int
+    identity: Identity
+    options: Options
+    modules: list[str]
+    surroundings: Surroundings
+    labels: list[str]  # of the parts of the cargo
+
+
+class Piece(NamedTuple):
+    """A part of a long pickled message."""
+
+    data: Array
+    is_last: bool
+
+
+class Died(NamedTuple):
+    """The worker has a Fault. Only its node can explain that."""
+
+
+# The reply's number, the node's clock, and messages. An outcome is a plain pair of its encoded form
+# and its arrays, since Ray pickles tuples much faster than instances.
+Reply = tuple[int, float, list[Any]]
