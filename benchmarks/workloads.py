@@ -135,6 +135,7 @@ def tensor_samples(length):
 def tensor_dataset(length):
     import paddle
 
+    paddle.seed(0)
     return paddle.io.TensorDataset([paddle.rand([length, 32]), paddle.arange(length)])
 
 
