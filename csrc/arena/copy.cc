@@ -1,5 +1,6 @@
 #include "arena/copy.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstring>
@@ -15,6 +16,8 @@ namespace {
 constexpr size_t kLineBytes = 64;
 constexpr size_t kStreamedPieceBytes = 16 << 10;
 constexpr size_t kStreamedWholeBytes = 2 << 20;
+// Zeros are written over soon after, so fewer than this are better left in the cache.
+constexpr size_t kStreamedZerosBytes = 4 << 20;
 
 // Copies with streaming stores. They bypass the cache, which saves reading the destination first.
 __attribute__((target("avx2"))) void stream(char* to, const char* from, size_t bytes) {
@@ -32,25 +35,38 @@ __attribute__((target("avx2"))) void stream(char* to, const char* from, size_t b
   _mm_sfence();
 }
 
-// Copies with memcpy() or stream(), whichever was quicker when last measured. Either can be twice
-// as quick as the other, depending on the processor and on how much of the arena its cache holds.
+__attribute__((target("avx2"))) void stream_zeros(char* to, size_t bytes) {
+  size_t at = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
+  std::memset(to, 0, at);
+  for (; at + sizeof(__m256i) <= bytes; at += sizeof(__m256i)) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + at), _mm256_setzero_si256());
+  }
+  std::memset(to + at, 0, bytes - at);
+  _mm_sfence();
+}
+
+// Writes with the C library or with streaming stores, whichever was quicker when last measured.
+// Either can be twice as quick as the other, depending on the processor and on how much of the
+// arena its cache holds.
 //
-// A lap is kLapBytes of copying. Each method is tried for kTrialLaps, the winner runs until
+// A lap is kLapBytes of writing. Each method is tried for kTrialLaps, the winner runs until
 // kRaceLaps have passed, and then the race starts again.
 class Race {
  public:
-  void copy(char* to, const char* from, size_t bytes) {
-    size_t lap = copied_ / kLapBytes;
+  // `write(streams)` writes so many bytes.
+  template <class Write>
+  void run(size_t bytes, Write write) {
+    size_t lap = written_ / kLapBytes;
     bool trial = lap < 2 * kTrialLaps;
     bool streams = trial ? lap >= kTrialLaps : trials_[1].rate() > trials_[0].rate();
     auto started = std::chrono::steady_clock::now();
-    streams ? stream(to, from, bytes) : void(std::memcpy(to, from, bytes));
+    write(streams);
     if (trial && lap % kTrialLaps > 0) {  // a trial's first lap only settles the cache
       trials_[streams].bytes += bytes;
       trials_[streams].time += std::chrono::steady_clock::now() - started;
     }
-    copied_ += bytes;
-    if (copied_ > kRaceLaps * kLapBytes) *this = {};
+    written_ += std::min(bytes, kLapBytes);  // so that a huge write skips no lap
+    if (written_ > kRaceLaps * kLapBytes) *this = {};
   }
 
  private:
@@ -62,7 +78,7 @@ class Race {
     double rate() const { return static_cast<double>(bytes) / time.count(); }
   };
 
-  size_t copied_ = 0;
+  size_t written_ = 0;
   Trial trials_[2];
 };
 #endif
@@ -74,10 +90,25 @@ void copy_piece(char* to, const char* from, size_t bytes, [[maybe_unused]] size_
   if (bytes >= kStreamedPieceBytes && whole_bytes >= kStreamedWholeBytes &&
       __builtin_cpu_supports("avx2")) {
     thread_local Race race;
-    return race.copy(to, from, bytes);
+    return race.run(bytes, [&](bool streams) {
+      streams ? stream(to, from, bytes) : void(std::memcpy(to, from, bytes));
+    });
   }
 #endif
   std::memcpy(to, from, bytes);
+}
+
+void* fill_with_zeros(void* to, size_t bytes) {
+#if defined(__x86_64__)
+  if (bytes >= kStreamedZerosBytes && __builtin_cpu_supports("avx2")) {
+    thread_local Race race;
+    race.run(bytes, [&](bool streams) {
+      streams ? stream_zeros(static_cast<char*>(to), bytes) : void(std::memset(to, 0, bytes));
+    });
+    return to;
+  }
+#endif
+  return std::memset(to, 0, bytes);
 }
 
 }  // namespace feedline

@@ -9,4 +9,7 @@ namespace feedline {
 // may bypass the processor's cache.
 void copy_piece(char* to, const char* from, size_t bytes, size_t whole_bytes);
 
+// Returns `to`, as memset() does.
+void* fill_with_zeros(void* to, size_t bytes);
+
 }  // namespace feedline

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <new>
 
+#include "arena/copy.h"
 #include "os/mapping.h"
 
 namespace feedline {
@@ -49,7 +50,7 @@ void* PrivateBlocks::allocate(size_t size, bool zeroed) {
   auto fits = [&](const Prefix& spare) { return size <= spare.size && spare.size <= 2 * size; };
   if (void* data = size < kSpareBytes ? nullptr : take_spare(fits)) {
     bool present = std::exchange(prefix_of(data).zeros, zeros) == Zeros::kPresent;
-    return zeroed && !present ? std::memset(data, 0, size) : data;
+    return zeroed && !present ? fill_with_zeros(data, size) : data;
   }
   size_t padded = size + sizeof(Prefix) + kAlignment;
   void* allocation = zeroed ? std::calloc(1, padded) : std::malloc(padded);
@@ -69,7 +70,7 @@ void PrivateBlocks::zero_a_spare() {
     return spare.zeros == Zeros::kWanted && spare.size <= kMostZeroedBytes;
   });
   if (!data) return;
-  std::memset(data, 0, size_of(data));
+  fill_with_zeros(data, size_of(data));
   prefix_of(data).zeros = Zeros::kPresent;
   free(data);
 }

@@ -24,7 +24,7 @@ void* on_malloc(void* context, size_t size) {
 void* on_calloc(void* context, size_t count, size_t item_size) {
   size_t size = count * item_size;
   void* data = size > kLazyZerosBytes ? nullptr : allocate_shared(sources_of(context), size);
-  return data ? std::memset(data, 0, size) : sources_of(context).blocks.allocate(size, true);
+  return data ? fill_with_zeros(data, size) : sources_of(context).blocks.allocate(size, true);
 }
 
 void on_free(void* context, void* data, size_t) {
