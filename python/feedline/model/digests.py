@@ -40,8 +40,10 @@ def with_indices(digest: int, indices: Any) -> int:
 
 
 def with_batch(digest: int, batch: FlatBatch, number: int) -> int:
-    digest = extend(batch.structure + ascii(batch.atoms).encode(), digest)
-    for values in list[Any](batch.arrays):
+    atoms = ascii(batch.atoms).encode() if batch.atoms else b"[]"
+    digest = extend(batch.structure + atoms, digest)
+    values: Any
+    for values in batch.arrays:
         try:
             digest = extend(values, digest)
         except (TypeError, ValueError, BufferError):  # strided, dates, or on a device

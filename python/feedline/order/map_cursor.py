@@ -91,7 +91,9 @@ class MapCursor(Cursor):
     def _repeat_delivered(self, job: Job, sampling: Sampling) -> tuple[Draws, list[Any]]:
         held = (self._origin or UNKNOWN_ORIGIN)["held"]
         if checkpoint := self._delivered.checkpoint:
-            # Its state may leave its generators out, and __iter__ may or may not draw again.
+            # The sampler's state may leave out the generators that it holds. One sampler needs
+            # them as they were after its first draw; another shuffles again in __iter__, and needs
+            # them as they were before. We try both, unless it holds none.
             for states in reversed(held if held[0] else held[:1]):
                 put_back_held_generators(job, sampling, states)
                 SamplerState(sampling.stateful).set(checkpoint)

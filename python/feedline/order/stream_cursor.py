@@ -1,5 +1,6 @@
 """How far each worker has come through an iterable dataset."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,7 +59,7 @@ class StreamCursor(Cursor):
         if not resumes and (sampling.needs_epoch or (self._pinned and sampling.takes_epoch)):
             set_by_user = not self._pinned and self._sampler_epoch not in (None, left_at)
             self._dataset_epoch = self._sampler_epoch if set_by_user else self.epoch
-        self._sizes = (len(each) if job.batched else 1 for each in sampling.sampler)
+        self._sizes = map(len if job.batched else lambda _: 1, sampling.sampler)
         self._anonymous = job.policy.anonymous
 
     def base_seed(self, job: Job) -> int:
@@ -74,7 +75,7 @@ class StreamCursor(Cursor):
 
     def tasks(self, base_seed: int) -> Iterator[Take | Failed | Drained]:
         self._base_seed = base_seed
-        return guarded(Take(number, size) for number, size in enumerate(self._sizes))
+        return guarded(map(Take, itertools.count(), self._sizes))
 
     def _pass(self, replayed: bool, batches: int | None = None) -> Pass:
         told = self._dataset_epoch

@@ -1,5 +1,6 @@
 """Turns a task into its outcome: the one path that every kind of worker takes."""
 
+import operator
 from collections.abc import Callable, Iterable
 from time import monotonic
 
@@ -13,6 +14,7 @@ from feedline.worker.source import Source, Tell
 from feedline.worker.stream_source import StreamSource
 
 _IDLE = int(Phase.IDLE)  # the core takes a plain integer several times faster
+_NBYTES = operator.attrgetter("nbytes")
 
 
 def exit_code(request: SystemExit) -> int:
@@ -83,7 +85,7 @@ class Producer:
             started - self._idle_since,
             started,
             collator.count,
-            sum([array.nbytes for array in batch.arrays]) if batch else 0,
+            sum(map(_NBYTES, batch.arrays)) if batch else 0,
             collator.slow_samples() if collator.slow else [],
             source.position,
         )
