@@ -128,6 +128,11 @@ void bind_jpeg(py::module_& module) {
                              [](const Jpeg& self) { return self.outline().has_metadata; })
       .def_property_readonly("may_be_rotated",
                              [](const Jpeg& self) { return self.outline().may_be_rotated; })
+      .def("header",
+           [](const Jpeg& self) {
+             return py::bytes(reinterpret_cast<const char*>(self.file().data()),
+                              self.outline().header_bytes);
+           })
       .def("start", [](Jpeg& self) { return without_gil([&] { return self.start(); }); })
       .def("decode", [](Jpeg& self, int left, int top, int width, int height) -> py::object {
         auto decoded = without_gil([&] { return self.decode({left, top, width, height}); });
@@ -140,15 +145,17 @@ void bind_jpeg(py::module_& module) {
 
   py::class_<Libjpeg>(module, "Libjpeg")
       .def_static("linked_with", &Libjpeg::linked_with)
-      .def(
-          "open",
-          [](const Libjpeg& self, const py::bytes& file) -> std::unique_ptr<Jpeg> {
-            std::string_view bytes = file;
-            auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
-            auto outline = JpegOutline::of(data, bytes.size());
-            return outline ? std::make_unique<Jpeg>(self, *outline, data, bytes.size()) : nullptr;
-          },
-          py::keep_alive<0, 2>());
+      .def("parse",
+           [](const Libjpeg& self, std::string_view file) {
+             return Jpeg::open(self, {file.data(), file.size()});
+           })
+      .def("open", [](const Libjpeg& self, const std::string& path) {
+        return without_gil([&] {
+          bool is_name = path.find('\0') == path.npos;
+          auto file = is_name ? FileBytes::read(path.c_str()) : std::nullopt;
+          return file ? Jpeg::open(self, std::move(*file)) : nullptr;
+        });
+      });
 }
 
 }  // namespace

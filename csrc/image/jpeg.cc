@@ -19,8 +19,13 @@ constexpr int kMargin = 2, kNarrowest = 16;
 
 }  // namespace
 
-Jpeg::Jpeg(const Libjpeg& library, const JpegOutline& outline, const uint8_t* data, size_t size)
-    : library_(library), outline_(outline), data_(data), size_(size) {
+std::unique_ptr<Jpeg> Jpeg::open(const Libjpeg& library, FileBytes file) {
+  auto outline = JpegOutline::of(file.data(), file.size());
+  return std::unique_ptr<Jpeg>(outline ? new Jpeg(library, *outline, std::move(file)) : nullptr);
+}
+
+Jpeg::Jpeg(const Libjpeg& library, const JpegOutline& outline, FileBytes file)
+    : library_(library), outline_(outline), file_(std::move(file)) {
   decoder_.errors = library.default_errors(&errors_);
   decoder_.client = &refused_;
   errors_.fail = refuse;
@@ -41,7 +46,7 @@ __attribute__((noinline)) bool Jpeg::attempt(Calls calls) {
 bool Jpeg::start() {
   return ready_ = attempt([this] {
            library_.create(&decoder_, library_.version, library_.decoder_bytes);
-           library_.read_from(&decoder_, data_, size_);
+           library_.read_from(&decoder_, file_.data(), file_.size() + FileBytes::kZeros);
            library_.read_header(&decoder_, true);
            single_scan_ = !library_.has_multiple_scans(&decoder_);
            if (static_cast<int>(decoder_.width) != outline_.width ||

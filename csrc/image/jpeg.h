@@ -3,6 +3,7 @@
 
 #include <csetjmp>
 
+#include "image/file_bytes.h"
 #include "image/jpeg_outline.h"
 #include "image/libjpeg.h"
 #include "image/pixels.h"
@@ -14,13 +15,14 @@ namespace feedline {
 // Call start() and then decode(), once each.
 class Jpeg {
  public:
-  // `data` must outlive it.
-  Jpeg(const Libjpeg& library, const JpegOutline& outline, const uint8_t* data, size_t size);
+  // Null if the file has no outline.
+  static std::unique_ptr<Jpeg> open(const Libjpeg& library, FileBytes file);
   Jpeg(const Jpeg&) = delete;
   Jpeg& operator=(const Jpeg&) = delete;
   ~Jpeg();
 
   const JpegOutline& outline() const { return outline_; }
+  const FileBytes& file() const { return file_; }
 
   // Does all that can fail for a file that is decoded whole. False if it refuses.
   bool start();
@@ -28,14 +30,15 @@ class Jpeg {
   std::optional<Bitmap> decode(const Box& part);
 
  private:
+  Jpeg(const Libjpeg& library, const JpegOutline& outline, FileBytes file);
+
   // Runs calls to the library, which leaves them by longjmp, so they may own nothing.
   template <typename Calls>
   bool attempt(Calls calls);
 
   const Libjpeg library_;
   JpegOutline outline_;
-  const uint8_t* data_;
-  size_t size_;
+  FileBytes file_;
   bool ready_ = false, single_scan_ = false;
   std::jmp_buf refused_;
   Libjpeg::Errors errors_{};

@@ -1,7 +1,5 @@
 #include "image/jpeg_outline.h"
 
-#include <cstring>
-
 namespace feedline {
 namespace {
 
@@ -9,8 +7,7 @@ enum Marker : uint8_t {
   kBaseline = 0xc0,
   kProgressive = 0xc2,
   kHuffmanTables = 0xc4,
-  kFirstRestart = 0xd0,
-  kLastRestart = 0xd7,
+  kFirstRestart = 0xd0,  // of eight
   kStartOfImage = 0xd8,
   kEndOfImage = 0xd9,
   kScan = 0xda,
@@ -34,13 +31,20 @@ bool is_usual_frame(const uint8_t* frame, size_t size) {
          (sampling(0) == 0x11 || sampling(0) == 0x21 || sampling(0) == 0x12 || sampling(0) == 0x22);
 }
 
+// In a scan, a prefix that is followed by zero is only data.
+bool ends_scan(const uint8_t* at) {
+  return (at[0] == kPrefix) & (at[1] != 0) & ((at[1] & 0xf8) != kFirstRestart);
+}
+
 bool runs_to_the_end(const uint8_t* at, const uint8_t* end) {
-  for (; at < end - 1; at += 2) {
-    at = static_cast<const uint8_t*>(std::memchr(at, kPrefix, end - 1 - at));
-    if (!at) return false;
-    if (at[1] != 0 && (at[1] < kFirstRestart || at[1] > kLastRestart)) return at[1] == kEndOfImage;
+  // With no branch inside, the compiler makes vector code of the search of a stretch.
+  for (constexpr int kStretch = 256; end - at > kStretch; at += kStretch) {
+    uint8_t found = 0;
+    for (int i = 0; i < kStretch; ++i) found |= ends_scan(at + i);
+    if (found) break;
   }
-  return false;
+  while (end - at > 1 && !ends_scan(at)) ++at;
+  return end - at > 1 && at[1] == kEndOfImage;
 }
 
 }  // namespace
@@ -54,6 +58,7 @@ std::optional<JpegOutline> JpegOutline::of(const uint8_t* data, size_t size) {
     if (length < 0 || length > end - body) break;
     at = body + length;
     if (marker == kScan && outline.width && outline.height) {
+      outline.header_bytes = at - data;
       outline.first_scan_ends_image = runs_to_the_end(at, end);
       return outline;
     }

@@ -111,7 +111,7 @@ def _sample_files() -> list[bytes]:
 
 
 def _crop_agrees(library: kernels.Libjpeg, file: bytes, whole: NDArray[np.uint8]) -> bool:
-    jpeg = library.open(file)
+    jpeg = library.parse(file)
     part = jpeg and jpeg.start() and jpeg.decode(19, 17, 13, 15)
     if not part:
         return False

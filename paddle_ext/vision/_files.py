@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 from typing import Any
 
@@ -38,7 +39,7 @@ class File(Source):
     such a file gives, or raises.
     """
 
-    __slots__ = "_backend", "_jpeg", "_path"
+    __slots__ = "_backend", "_jpeg", "_named_jpeg", "_path"
 
     def __init__(self, path: Any, backend: str) -> None:
         self._path, self._backend = path, backend
@@ -62,26 +63,27 @@ class File(Source):
         if not (named_jpeg or (only_pixels and type(path) is str)):
             return self.load()
         how = f"folder {self._backend} {ImageFile.LOAD_TRUNCATED_IMAGES}"
-        decoded: list[Any] = []
-
-        def decode() -> NDArray[np.uint8]:
-            jpeg = self._open_jpeg() if named_jpeg else None
-            part = jpeg and jpeg.decode(0, 0, *jpeg.size)
-            decoded.append(part[0] if part else np.asarray(self.load()))
-            return decoded[0]  # type: ignore[no-any-return]
-
-        self.pixels = image_cache.pixels(path, how, decode)
-        if decoded and self.pixels is None:  # the cache has just become full
-            self.pixels = decoded[0]
+        self._named_jpeg = named_jpeg
+        cached = image_cache.pixels(path, how, self._decode_whole)
+        # A file that has just been decoded has met Pillow's limit, and may not have been kept.
+        is_checked = self.pixels is not None or self._backend == "cv2"
+        if cached is not None and self.pixels is None:
+            self.pixels = cached
         if self.pixels is not None:
             self.height, self.width = self.pixels.shape[:2]
-            if decoded or self._backend == "cv2" or within_pillows_limit(self.width, self.height):
+            if is_checked or within_pillows_limit(self.width, self.height):
                 return Picture(self)
-        elif named_jpeg and (jpeg := self._open_jpeg()):
+        elif jpeg := self._open_jpeg():
             self._jpeg = jpeg
             self.width, self.height = jpeg.size
             return Picture(self)
         return self.load()
+
+    def _decode_whole(self) -> NDArray[np.uint8]:
+        jpeg = self._open_jpeg()
+        part = jpeg and jpeg.decode(0, 0, *jpeg.size)
+        self.pixels = pixels = part[0] if part else np.asarray(self.load())
+        return pixels
 
     def read(self, geometry: kernels.Geometry) -> Part:
         if self.pixels is not None:
@@ -93,27 +95,20 @@ class File(Source):
             return (image if image.format in ("JPEG", "MPO") else image.convert("RGB")).info
 
     def _open_jpeg(self) -> kernels.Jpeg | None:
-        library = _agreement.jpeg_library(self._backend)
-        if library is None:
-            return None
-        try:
-            with open(self._path, "rb", buffering=0) as file:
-                data = file.read()
-        except OSError:
-            return None
-        jpeg = library.open(data)
+        library = _agreement.jpeg_library(self._backend) if self._named_jpeg else None
+        jpeg = None if library is None else library.open(os.fsencode(self._path))
         if jpeg is None or not within_pillows_limit(*jpeg.size):
             return None
         if self._backend == "cv2":
             if jpeg.may_be_rotated:  # OpenCV obeys EXIF's orientation, and Pillow does not
                 return None
-        elif jpeg.has_metadata and not _pillow_accepts(data):
+        elif jpeg.has_metadata and not _pillow_accepts(jpeg.header()):
             return None
         return jpeg if jpeg.start() else None
 
 
-def _pillow_accepts(data: bytes) -> bool:
+def _pillow_accepts(header: bytes) -> bool:
     """Pillow parses metadata that libjpeg passes over, and refuses a file if some is malformed."""
     with contextlib.suppress(Exception):
-        return Image.open(io.BytesIO(data)).format in ("JPEG", "MPO")
+        return Image.open(io.BytesIO(header)).format in ("JPEG", "MPO")
     return False
