@@ -90,8 +90,8 @@ void bind_geometry(py::module_& module) {
 
   py::class_<Tones>(module, "Tones")
       .def(py::init([](std::vector<int> sources, std::string_view table, bool planar,
-                       std::vector<Tones::Formula> guesses) {
-        return Tones(std::move(sources), {table.begin(), table.end()}, planar, std::move(guesses));
+                       const std::vector<Tones::Formula>& guesses) {
+        return Tones(std::move(sources), {table.begin(), table.end()}, planar, guesses);
       }));
 
   py::class_<Geometry>(module, "Geometry")

@@ -13,7 +13,7 @@ struct JpegOutline {
   static std::optional<JpegOutline> of(const uint8_t* data, size_t size);
 
   int width = 0, height = 0;
-  size_t header_bytes = 0;  // up to the data of the first scan
+  size_t header_bytes = 0;    // up to the data of the first scan
   bool has_metadata = false;  // any but JFIF and Adobe segments and comments
   bool may_be_rotated = false;
   // Whether the first scan runs up to the end-of-image marker. Only markers and the end of the file

@@ -1,6 +1,7 @@
 #include "image/tones.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <stdexcept>
@@ -16,23 +17,6 @@ namespace {
 
 constexpr size_t kLevels = 256, kVector = 8;
 
-#if defined(__x86_64__)
-// One channel of at least kVector pixels. Dividing is about three times as quick as looking up.
-__attribute__((target("avx2"))) void compute(Line line, size_t width, int source,
-                                             const Tones::Formula& formula, float* out) {
-  const __m256i pick = _mm256_add_epi32(_mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12),
-                                        _mm256_set1_epi32(static_cast<int>(0x80808000) + source));
-  const __m256 scale = _mm256_set1_ps(formula[0]), mean = _mm256_set1_ps(formula[1]),
-               deviation = _mm256_set1_ps(formula[2]);
-  for (size_t next = 0; next < width; next += kVector) {
-    size_t x = std::min(next, width - kVector);
-    __m256i pixels = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(line + x));
-    __m256 values = _mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_shuffle_epi8(pixels, pick)), scale);
-    _mm256_storeu_ps(out + x, _mm256_div_ps(_mm256_sub_ps(values, mean), deviation));
-  }
-}
-#endif
-
 Tones unchanged(const std::vector<int>& sources) {
   std::vector<uint8_t> table(kLevels * sources.size());
   std::iota(table.begin(), table.end(), 0);
@@ -47,10 +31,9 @@ const Tones* const kPlain =
 }  // namespace
 
 Tones::Tones(std::vector<int> sources, std::vector<uint8_t> table, bool planar,
-             std::vector<Formula> guesses)
+             const std::vector<Formula>& guesses)
     : sources_(std::move(sources)),
       table_(std::move(table)),
-      formulas_(std::move(guesses)),
       item_bytes_(sources_.empty() ? 0 : table_.size() / kLevels / channels()),
       planar_(planar || channels() == 1) {
   if ((item_bytes_ != 1 && item_bytes_ != 4 && item_bytes_ != 8) ||
@@ -59,18 +42,64 @@ Tones::Tones(std::vector<int> sources, std::vector<uint8_t> table, bool planar,
     throw std::invalid_argument("the table does not fit its channels");
   }
   if (item_bytes_ == 1 && channels() <= 4 && gives_the_table(Way::kBytes)) way_ = Way::kBytes;
-  if (use_avx2 && planar_ && item_bytes_ == sizeof(float) && formulas_.size() == channels() &&
-      gives_the_table(Way::kFormula)) {
-    way_ = Way::kFormula;
+  if (!use_avx2 || item_bytes_ != sizeof(float) || guesses.size() != channels()) return;
+  for (bool scale_divides : {false, true}) {
+    plan_lanes(guesses, scale_divides);
+    if (gives_the_table(Way::kFormula)) {
+      way_ = Way::kFormula;
+      return;
+    }
   }
 }
+
+void Tones::plan_lanes(const std::vector<Formula>& formulas, bool scale_divides) {
+  lanes_.resize(channels());
+  for (size_t item = 0; item < kVector * channels(); ++item) {
+    const size_t lane = item % kVector, c = planar_ ? item / kVector : item % channels();
+    const int pixel = static_cast<int>(planar_ ? lane : item / channels());
+    Lanes& lanes = lanes_[item / kVector];
+    if (lane % 4 == 0) lanes.first_pixels[lane / 4] = pixel;
+    lanes.picks[lane] = 0x80808000 + 4 * (pixel - lanes.first_pixels[lane / 4]) + sources_[c];
+    const auto [scale, mean, deviation] = formulas[c];
+    // A product with the first 16 bits of 1 / 255 is exact, so the sum is rounded only once.
+    const double short_scale = std::floor(scale * (1 << 23)) / (1 << 23);
+    lanes.scales[lane] = static_cast<float>(scale_divides ? short_scale : scale);
+    lanes.small_scales[lane] = static_cast<float>(scale_divides ? scale - short_scale : 0);
+    lanes.means[lane] = static_cast<float>(mean);
+    lanes.deviations[lane] = static_cast<float>(deviation);
+  }
+}
+
+#if defined(__x86_64__)
+// Needs at least kVector pixels. Computing is about four times as quick as looking up.
+__attribute__((target("avx2"))) void Tones::compute(Line line, size_t width, uint8_t* out,
+                                                    size_t plane_bytes) const {
+  const size_t step = planar_ ? 1 : channels();
+  for (const Lanes& lanes : lanes_) {
+    const Line low = line + lanes.first_pixels[0], high = line + lanes.first_pixels[1];
+    const __m256i picks = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(lanes.picks));
+    const __m256 scales = _mm256_loadu_ps(lanes.scales), means = _mm256_loadu_ps(lanes.means),
+                 small_scales = _mm256_loadu_ps(lanes.small_scales),
+                 deviations = _mm256_loadu_ps(lanes.deviations);
+    for (size_t next = 0; next < width; next += kVector) {
+      size_t x = std::min(next, width - kVector);
+      __m256i pixels = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(high + x),
+                                           reinterpret_cast<const __m128i*>(low + x));
+      __m256 levels = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(pixels, picks));
+      _mm256_storeu_ps(reinterpret_cast<float*>(out) + x * step,
+                       (levels * scales + levels * small_scales - means) / deviations);
+    }
+    out += planar_ ? plane_bytes : sizeof(__m256);
+  }
+}
+#endif
 
 const Tones& Tones::plain(int channels) { return kPlain[channels - 1]; }
 
 int Tones::channels_read() const { return *std::max_element(sources_.begin(), sources_.end()) + 1; }
 
 bool Tones::gives_the_table(Way way) const {
-  uint32_t ramp[kLevels];
+  uint32_t ramp[kLevels + 3] = {};
   for (uint32_t level = 0; level < kLevels; ++level) {
     ramp[level] = level * 0x01010101 ^ 0xc0804000;  // no two channels are alike
   }
@@ -86,13 +115,7 @@ void Tones::write(Line line, size_t width, uint8_t* out, size_t plane_bytes) con
 
 void Tones::write(Way way, Line line, size_t width, uint8_t* out, size_t plane_bytes) const {
 #if defined(__x86_64__)
-  if (way == Way::kFormula) {
-    for (size_t c = 0; c < channels(); ++c) {
-      compute(line, width, sources_[c], formulas_[c],
-              reinterpret_cast<float*>(out + c * plane_bytes));
-    }
-    return;
-  }
+  if (way == Way::kFormula) return compute(line, width, out, plane_bytes);
 #endif
   if (way == Way::kBytes) return copy_bytes(line, width, out, plane_bytes);
   if (item_bytes_ == 1) return look_up<uint8_t>(line, width, out, plane_bytes);
@@ -121,7 +144,12 @@ void Tones::copy_bytes(Line line, size_t width, uint8_t* out, size_t plane_bytes
       for (size_t x = 0; x < width; ++x) to[x] = static_cast<uint8_t>(line[x] >> shift);
     }
   } else if (count == 4) {
-    std::memcpy(out, line, width * 4);
+    // Pillow's RGB has a fourth byte that is always 255.
+    const uint32_t constant = table_[3 * kLevels] == 255 ? 0xff000000 : 0;
+    for (size_t x = 0; x < width; ++x) {
+      uint32_t pixel = line[x] | constant;
+      std::memcpy(out + 4 * x, &pixel, 4);
+    }
   } else {
     // Each word's spare bytes are overwritten by the next pixel.
 #pragma GCC unroll 4

@@ -8,7 +8,8 @@
 
 namespace feedline {
 
-// A line is a row of pixels with one in each word, and channel c in bits 8c to 8c + 7.
+// A line is a row of pixels with one in each word, and channel c in bits 8c to 8c + 7. Three
+// more words after its end may be read.
 using Line = const uint32_t*;
 
 // A table of 256 values for each channel of the result, and the layout in which they are written.
@@ -16,12 +17,12 @@ using Line = const uint32_t*;
 class Tones {
  public:
   // Stands for (value * scale - mean) / deviation.
-  using Formula = std::array<float, 3>;
+  using Formula = std::array<double, 3>;
 
   // Channel c of the result is made from channel sources[c]. `table` has 256 items of 1, 4 or 8
   // bytes for each channel. `guesses` is empty, or has a formula that may fit each channel.
   Tones(std::vector<int> sources, std::vector<uint8_t> table, bool planar,
-        std::vector<Formula> guesses);
+        const std::vector<Formula>& guesses);
   // Leaves pixels as they are.
   static const Tones& plain(int channels);
 
@@ -37,15 +38,25 @@ class Tones {
  private:
   enum class Way { kTable, kBytes, kFormula };
 
+  // How eight floats that are stored together come from eight pixels. Each half picks its bytes
+  // from four pixels. A scale is the sum of two floats, so that it can stand for a division.
+  struct Lanes {
+    int first_pixels[2];
+    uint32_t picks[8];
+    float scales[8], small_scales[8], means[8], deviations[8];
+  };
+
+  void plan_lanes(const std::vector<Formula>& formulas, bool scale_divides);
   bool gives_the_table(Way way) const;
   void write(Way way, Line line, size_t width, uint8_t* out, size_t plane_bytes) const;
   template <typename Item>
   void look_up(Line line, size_t width, uint8_t* out, size_t plane_bytes) const;
   void copy_bytes(Line line, size_t width, uint8_t* out, size_t plane_bytes) const;
+  void compute(Line line, size_t width, uint8_t* out, size_t plane_bytes) const;
 
   std::vector<int> sources_;
   std::vector<uint8_t> table_;
-  std::vector<Formula> formulas_;
+  std::vector<Lanes> lanes_;
   size_t item_bytes_;
   bool planar_;
   Way way_ = Way::kTable;

@@ -17,6 +17,7 @@ from . import _agreement, _sources
 from ._sources import Kind, Source
 
 _BORDERS = kernels.Border.__members__
+_RGBX = kernels.Tones([0, 1, 2, 0], bytes(range(256)) * 3 + b"\xff" * 256, False, [])
 
 
 class Picture:
@@ -49,11 +50,14 @@ class Picture:
         """A Pillow image or an array. It shares no memory with a file's cached pixels."""
         if self._image is not None:
             return self._image
-        pixels = np.empty((self.height, self.width, *_sources.pixel_shape(self.kind)), np.uint8)
-        self.render(None, pixels)
-        if not isinstance(self.kind, str):
+        kind, size = self.kind, (self.width, self.height)
+        shape = (4,) if kind == "RGB" else _sources.pixel_shape(kind)
+        pixels = np.empty((self.height, self.width, *shape), np.uint8)
+        self.render(_RGBX if kind == "RGB" else None, pixels)
+        if not isinstance(kind, str):
             return pixels
-        image = Image.frombytes(self.kind, (self.width, self.height), pixels.data)
+        image = Image.new(kind, size, None)
+        image.frombytes(pixels.data, "raw", _sources.PACKING[kind])
         if self._keeps_info:
             image.info = self._source.info()
         return image
@@ -130,6 +134,8 @@ class Picture:
             return self._leave_to(
                 functional.resize, size, interpolation, image=self._view(geometry)
             )
+        if (width, height) == (self.width, self.height) and self._image is not None:
+            return self._leave_to(functional.resize, size, interpolation)  # which only copies
         resizer = _agreement.resizer(interpolation)
         if not (resizer and resizer.resize(geometry, self.width, self.height, width, height)):
             return self._leave_to(functional.resize, size, interpolation)

@@ -5,11 +5,14 @@ from typing import Any
 
 from paddle import in_dynamic_mode
 from paddle.vision.transforms import Compose as StockCompose
+from PIL import Image
 
 from . import _agreement, _tones
 from ._picture import Picture
-from ._steps import MOVES, RESIZES, TONES, are_stock
+from ._steps import CROPS, MOVES, RESIZES, TONES, are_stock
 
+# Pillow resizes an image whose sides add up to no more than this sooner than we can make one.
+_SMALL_SIDES = 128
 # It also prints a step that fails.
 _run_in_turn = StockCompose.__call__
 
@@ -24,10 +27,11 @@ class Run:
         self.steps, self.is_last = steps, is_last
         self.moves = [(MOVES[type(step)], step) for step in steps if type(step) in MOVES]
         self.tones = steps[len(self.moves) :]
-        self.resizes = [step for step in steps if type(step) in RESIZES]
         self.computes = any(TONES[type(step)] for step in self.tones)
-        for step in self.resizes:  # so that forked workers inherit the verdicts
-            _agreement.resizer(step.interpolation)
+        # Checking the filters now lets forked workers inherit the verdicts.
+        filters = [step.interpolation for step in steps if type(step) in RESIZES]
+        self.resamples = any([_agreement.resizer(each) and each != "nearest" for each in filters])
+        self.crops = any(type(step) in CROPS for step in steps)
 
     def __repr__(self) -> str:
         return ", ".join(map(repr, self.steps))
@@ -35,24 +39,27 @@ class Run:
     def __call__(self, data: Any) -> Any:
         if type(data) is tuple and len(data) > 1:
             return self((data[0],)), *data[1:]
-        picture = self._picture_of(data[0] if type(data) is tuple and data else data)
-        if picture is None or not (in_dynamic_mode() and are_stock(self.steps)):
+        image = data[0] if type(data) is tuple and data else data
+        if isinstance(image, tuple) or not (are_stock(self.steps) and in_dynamic_mode()):
             data = data.image() if type(data) is Picture else data
             for step in self.steps:
                 data = step(data)
             return data
+        if type(image) is Picture:
+            picture = image
+        elif not (self._pays(image) and (picture := Picture.of(image))):
+            for step in self.steps:
+                image = step._apply_image(image)
+            return image
         for move, step in self.moves:
             move(step, picture)
         return _tones.apply(self.tones, picture, self.is_last) if self.tones else picture.image()
 
-    def _picture_of(self, data: Any) -> Picture | None:
-        """None if Paddle's own steps are as quick, as they are when they only make views."""
-        if type(data) is Picture:
-            return data
-        if not (self.computes or self.resizes):
-            return None
-        picture = Picture.of(data)
-        return picture if picture and (self.computes or picture.is_pillow) else None
+    def _pays(self, image: Any) -> bool:
+        """Steps that only copy, or make views, are as quick alone, and so is OpenCV's resize."""
+        return self.computes or (
+            self.resamples and isinstance(image, Image.Image) and sum(image.size) > _SMALL_SIDES
+        )
 
 
 class Plan:
@@ -72,7 +79,9 @@ class Plan:
         if run:
             self.transforms.append(Run(run, is_last=True))
         first = self.transforms[0] if self.transforms else None
-        self.starts_fused = type(first) is Run
+        self.starts_fused = type(first) is Run and (
+            first.computes or first.resamples or first.crops
+        )
         self.starts_with_tones = type(first) is Run and bool(first.tones)
 
     def __reduce__(self) -> tuple[Any, ...]:

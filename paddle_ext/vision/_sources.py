@@ -14,6 +14,8 @@ Kind: TypeAlias = str | tuple[int, ...] | None
 # Some of an image's pixels, and the left and top of their place in it.
 Part: TypeAlias = tuple[NDArray[np.uint8], int, int]
 
+# How Pillow keeps each mode that the kernels read. RGB has a fourth byte.
+PACKING = {"RGB": "RGBX", "L": "L"}
 _UINT8 = np.dtype(np.uint8)
 # Copying a larger image out of Pillow can cost more than Pillow's own crop or resize.
 _MOST_PIXELS_TO_COPY = 1 << 19
@@ -90,7 +92,7 @@ def in_memory(image: Any) -> Source | None:
     if type(image) is not Image.Image:
         image.load()
     # Padding keeps the transparent colour in some versions of Pillow, and drops it in others.
-    if image.mode in ("RGB", "L") and all(image.size) and "transparency" not in image.info:
+    if image.mode in PACKING and all(image.size) and "transparency" not in image.info:
         return _Pillow(image)
     return None
 
@@ -113,9 +115,7 @@ def within_pillows_limit(width: int, height: int) -> bool:
 
 
 def _copied(image: Image.Image) -> NDArray[np.uint8]:
-    """Pillow keeps RGB with a fourth byte, so asking for that saves repacking it."""
-    packing = "RGBX" if image.mode == "RGB" else "L"
-    pixels = np.frombuffer(image.tobytes("raw", packing), np.uint8)
+    pixels = np.frombuffer(image.tobytes("raw", PACKING[image.mode]), np.uint8)
     return pixels.reshape(image.height, image.width, -1)[..., :3]
 
 

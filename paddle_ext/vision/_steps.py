@@ -69,6 +69,7 @@ MOVES: dict[type, Callable[[Any, Picture], None]] = {
     stock.RandomHorizontalFlip: _random_mirror,
     stock.RandomVerticalFlip: _random_flip,
 }
+CROPS = stock.RandomResizedCrop, stock.CenterCrop, stock.RandomCrop
 RESIZES = stock.Resize, stock.RandomResizedCrop
 # The steps that treat every pixel alike, and whether each computes new values.
 TONES: dict[type, bool] = {stock.Transpose: False, stock.Normalize: True, stock.ToTensor: True}
