@@ -75,7 +75,7 @@ std::optional<Bitmap> Jpeg::decode(const Box& part) {
     if (!attempt([&] { library_.crop(&decoder_, &left, &width); })) return std::nullopt;
   }
   const Box box{static_cast<int>(left), top, static_cast<int>(width), part.bottom() - top};
-  Bitmap bitmap(box, 3, 3);
+  Bitmap bitmap(box, 3, 3, 0);  // the cache stores rows with no gaps in one copy
   std::vector<uint8_t*> rows(box.height);
   for (int y = 0; y < box.height; ++y) rows[y] = bitmap.row(top + y);
   bool decoded = attempt([&] {

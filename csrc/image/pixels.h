@@ -37,13 +37,15 @@ struct Pixels {
   }
 };
 
-// Packed pixels that are owned, and start uninitialised. Each row has room after it for a vector
-// store that overshoots.
+// Packed pixels that are owned, and start uninitialised.
 class Bitmap {
  public:
+  // Room after each row for a vector store that overshoots.
+  static constexpr ptrdiff_t kSlackBytes = 32;
+
   Bitmap() = default;
-  Bitmap(Box box, int channels, ptrdiff_t pixel_step) {
-    ptrdiff_t row_step = (box.width * pixel_step + 2 * kSlackBytes - 1) / kSlackBytes * kSlackBytes;
+  Bitmap(Box box, int channels, ptrdiff_t pixel_step, ptrdiff_t slack = kSlackBytes) {
+    ptrdiff_t row_step = box.width * pixel_step + slack;
     bytes_.reset(new uint8_t[row_step * box.height]);
     view_ = {
         bytes_.get(), box, channels, row_step, pixel_step, 1, bytes_.get() + row_step * box.height};
@@ -53,8 +55,6 @@ class Bitmap {
   uint8_t* row(int y) { return bytes_.get() + (y - view_.box.top) * view_.row_step; }
 
  private:
-  static constexpr ptrdiff_t kSlackBytes = 32;
-
   std::unique_ptr<uint8_t[]> bytes_;
   Pixels view_;
 };

@@ -65,12 +65,10 @@ class File(Source):
         how = f"folder {self._backend} {ImageFile.LOAD_TRUNCATED_IMAGES}"
         self._named_jpeg = named_jpeg
         cached = image_cache.pixels(path, how, self._decode_whole)
-        # A file that has just been decoded has met Pillow's limit, and may not have been kept.
-        is_checked = self.pixels is not None or self._backend == "cv2"
-        if cached is not None and self.pixels is None:
-            self.pixels = cached
-        if self.pixels is not None:
-            self.height, self.width = self.pixels.shape[:2]
+        if cached is not None:
+            # A file that has just been decoded has been held against Pillow's limit already.
+            is_checked = self.pixels is not None or self._backend == "cv2"
+            self.pixels, (self.height, self.width) = cached, cached.shape[:2]
             if is_checked or within_pillows_limit(self.width, self.height):
                 return Picture(self)
         elif jpeg := self._open_jpeg():

@@ -7,9 +7,10 @@ from paddle import in_dynamic_mode
 from paddle.vision.transforms import Compose as StockCompose
 from PIL import Image
 
-from . import _agreement, _tones
+from . import _agreement
 from ._picture import Picture
 from ._steps import CROPS, MOVES, RESIZES, TONES, are_stock
+from ._tones import Tones
 
 # Pillow resizes an image whose sides add up to no more than this sooner than we can make one.
 _SMALL_SIDES = 128
@@ -24,13 +25,19 @@ class Run:
     """
 
     def __init__(self, steps: list[Any], is_last: bool) -> None:
-        self.steps, self.is_last = steps, is_last
+        self.steps = steps
         self.moves = [(MOVES[type(step)], step) for step in steps if type(step) in MOVES]
-        self.tones = steps[len(self.moves) :]
-        self.computes = any(TONES[type(step)] for step in self.tones)
+        tones = steps[len(self.moves) :]
+        self.tones = Tones(tones, is_last) if tones else None
+        self.computes = any(TONES[type(step)] for step in tones)
         # Checking the filters now lets forked workers inherit the verdicts.
-        filters = [step.interpolation for step in steps if type(step) in RESIZES]
-        self.resamples = any([_agreement.resizer(each) and each != "nearest" for each in filters])
+        self.resamplers = [
+            step
+            for step in steps
+            if type(step) in RESIZES
+            and _agreement.resizer(step.interpolation)
+            and step.interpolation != "nearest"
+        ]
         self.crops = any(type(step) in CROPS for step in steps)
 
     def __repr__(self) -> str:
@@ -45,21 +52,24 @@ class Run:
             for step in self.steps:
                 data = step(data)
             return data
-        if type(image) is Picture:
-            picture = image
-        elif not (self._pays(image) and (picture := Picture.of(image))):
+        picture = image if type(image) is Picture else None
+        if picture is None and (self.computes or (self.resamplers and self._resamples(image))):
+            picture = Picture.of(image)
+        if picture is None:
             for step in self.steps:
                 image = step._apply_image(image)
             return image
         for move, step in self.moves:
             move(step, picture)
-        return _tones.apply(self.tones, picture, self.is_last) if self.tones else picture.image()
+        return self.tones.apply(picture) if self.tones else picture.image()
 
-    def _pays(self, image: Any) -> bool:
-        """Steps that only copy, or make views, are as quick alone, and so is OpenCV's resize."""
-        return self.computes or (
-            self.resamples and isinstance(image, Image.Image) and sum(image.size) > _SMALL_SIDES
-        )
+    def _resamples(self, image: Any) -> bool:
+        """Whether Pillow would have real work. Copies, views and OpenCV's resize are quick."""
+        if not isinstance(image, Image.Image) or sum(image.size) <= _SMALL_SIDES:
+            return False
+        width, height = image.size
+        unchanged = repr((height, width)), repr([height, width]), repr(min(height, width))
+        return self.crops or any(repr(step.size) not in unchanged for step in self.resamplers)
 
 
 class Plan:
@@ -80,9 +90,9 @@ class Plan:
             self.transforms.append(Run(run, is_last=True))
         first = self.transforms[0] if self.transforms else None
         self.starts_fused = type(first) is Run and (
-            first.computes or first.resamples or first.crops
+            first.computes or bool(first.resamplers) or first.crops
         )
-        self.starts_with_tones = type(first) is Run and bool(first.tones)
+        self.starts_with_tones = type(first) is Run and first.tones is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, ((),)

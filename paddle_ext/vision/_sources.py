@@ -19,6 +19,7 @@ PACKING = {"RGB": "RGBX", "L": "L"}
 _UINT8 = np.dtype(np.uint8)
 # Copying a larger image out of Pillow can cost more than Pillow's own crop or resize.
 _MOST_PIXELS_TO_COPY = 1 << 19
+_MOST_PIXELS_TO_COPY_WHOLE = 1 << 14
 
 
 class Source:
@@ -74,10 +75,11 @@ class _Pillow(Source):
     def read(self, geometry: kernels.Geometry) -> Part:
         if self.pixels is not None:
             return self.pixels, 0, 0
-        left, top, width, height = geometry.needed()
-        if 2 * width * height > self.width * self.height or self.width * self.height < 100 * 100:
-            return _copied(self._image), 0, 0
-        return _copied(self._image.crop((left, top, left + width, top + height))), left, top
+        if (area := self.width * self.height) > _MOST_PIXELS_TO_COPY_WHOLE:
+            left, top, width, height = geometry.needed()
+            if 2 * width * height < area:
+                return _copied(self._image.crop((left, top, left + width, top + height))), left, top
+        return _copied(self._image), 0, 0
 
     def info(self) -> dict[Any, Any]:
         return self._image.info.copy()

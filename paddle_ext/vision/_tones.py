@@ -12,7 +12,7 @@ import paddle
 from numpy.typing import NDArray
 from paddle.vision.transforms import Normalize, ToTensor
 
-from feedline import fields
+from feedline import empty_sample, fields
 from feedline import image as kernels
 
 from .. import _paddle, _tensors
@@ -23,7 +23,7 @@ from ._sources import Kind
 # The card's sides tell its axes apart in the result, and no list of means is likely to fit them.
 _CARD_HEIGHT, _CARD_WIDTH = 17, 19
 _CHW = 2, 0, 1
-_MOST_RECIPES = 256
+_MOST_RECIPES = 1024
 
 
 class Recipe(NamedTuple):
@@ -39,27 +39,57 @@ class Recipe(NamedTuple):
     mirrors: bool  # `to_rgb` reverses the last axis, whichever that is
 
 
-_recipes: dict[bytes, Recipe | None] = {}
+# Shared by all chains, because some datasets make a new Compose for each sample.
+_recipes: dict[tuple[Any, ...], Recipe | None] = {}
 
 
-def apply(steps: list[Any], picture: Picture, is_last: bool) -> Any:
-    recipe = _recipe_for(steps, picture.kind)
-    if recipe is None:
-        data = picture.image()
-        for step in steps:
-            data = step(data)
-        return data
-    if recipe.mirrors:
-        picture.mirror()
-    height, width, channels = picture.height, picture.width, recipe.channels
-    # A later step gets Paddle's layout in memory too, since that decides how its sums are rounded.
-    planar = recipe.is_chw if is_last else recipe.is_chw_in_memory
-    shape = (channels, height, width) if planar else (height, width, channels)
-    out = (_lendable if recipe.is_tensor else np.empty)(shape, recipe.dtype)
-    picture.render(recipe.planes if planar else recipe.pixels, out)
-    if recipe.is_tensor:
-        return _tensors.to_tensors([out])[0]
-    return out if planar == recipe.is_chw else out.transpose(_CHW)
+class Tones:
+    """The chain at the end of a run. Its steps' settings are read at each call."""
+
+    def __init__(self, steps: list[Any], is_last: bool) -> None:
+        self._steps, self._is_last = steps, is_last
+        self._makes_tensor = any(type(step) is ToTensor for step in steps)
+
+    def apply(self, picture: Picture) -> Any:
+        recipe = self._recipe_for(picture.kind)
+        if recipe is None:
+            data = picture.image()
+            for step in self._steps:
+                data = step(data)
+            return data
+        planes, pixels, channels, dtype, is_chw, is_chw_in_memory, is_tensor, mirrors = recipe
+        if mirrors:
+            picture.mirror()
+        # A later step gets Paddle's layout in memory too, which decides how its sums are rounded.
+        planar = is_chw if self._is_last else is_chw_in_memory
+        height, width = picture.height, picture.width
+        allocate: Any = _lendable if is_tensor else empty_sample if self._is_last else np.empty
+        out = allocate((channels, height, width) if planar else (height, width, channels), dtype)
+        picture.render(planes if planar else pixels, out)
+        if is_tensor:
+            return _tensors.to_tensors([out])[0]
+        return out if planar == is_chw else out.transpose(_CHW)
+
+    def _recipe_for(self, kind: Kind) -> Recipe | None:
+        if kind is None:
+            return None
+        default_type = None
+        if self._makes_tensor:
+            if type(_paddle.current_place()) is not paddle.CPUPlace:
+                return None
+            default_type = paddle.get_default_dtype()
+        try:
+            # Unlike equality, a pickle tells 1 from 1.0, and can hold arrays.
+            key = kind, default_type, pickle.dumps([*map(vars, self._steps)])
+        except Exception:
+            return None
+        try:
+            return _recipes[key]
+        except KeyError:
+            if len(_recipes) >= _MOST_RECIPES:  # the program keeps changing the settings
+                return None
+        recipe = _recipes[key] = _read_off(self._steps, kind)
+        return recipe
 
 
 def _lendable(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -69,30 +99,6 @@ def _lendable(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.empty(shape, dtype)
     finally:
         fields.PRIVATE_MEMORY.restore(previous)
-
-
-def _recipe_for(steps: list[Any], kind: Kind) -> Recipe | None:
-    if kind is None:
-        return None
-    settings: list[Any] = [kind]
-    for step in steps:
-        settings.append(step.__dict__)
-        if type(step) is ToTensor:
-            if type(_paddle.current_place()) is not paddle.CPUPlace:
-                return None
-            settings.append(paddle.get_default_dtype())
-    try:
-        # Unlike equality, pickles tell 1 from 1.0, for which tensors get different types.
-        key = pickle.dumps(settings)
-    except Exception:
-        return None
-    try:
-        return _recipes[key]
-    except KeyError:
-        if len(_recipes) >= _MOST_RECIPES:
-            _recipes.clear()
-    recipe = _recipes[key] = _read_off(steps, kind)
-    return recipe
 
 
 def _card(kind: Kind) -> NDArray[np.uint8]:
