@@ -9,6 +9,14 @@ WITH ?=
 PART ?= all
 BENCH_VENV = .venv-bench
 ECOSYSTEM_VENV = .venv-ecosystem
+WHEEL_VENV = .venv-wheel-$(notdir $(PYTHON))
+# The wheel is compiled by conda-forge's GCC, against the oldest C library that it is to run on.
+CONDA ?= micromamba
+GLIBC = 2.17
+TOOLCHAIN = $(CURDIR)/.venv-toolchain
+MACHINE := $(shell uname -m)
+CONDA_PLATFORM = linux-$(MACHINE:x86_64=64)
+WHEEL_CXX = $(TOOLCHAIN)/bin/$(MACHINE)-conda-linux-gnu-g++
 
 CORE = $(wildcard csrc/*/*.*) setup.py pyproject.toml
 # Each program in tests/native stresses parts of the core that do not use Python.
@@ -24,7 +32,7 @@ test -d $(1) || $(PYTHON) -m venv $(1)
 FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' $(WITH) --editable '.[$(2)]'
 endef
 
-.PHONY: demo test lint golden soak sanitize jobs packaging lowest ecosystem bench
+.PHONY: demo test lint golden soak sanitize jobs wheel packaging lowest ecosystem bench
 
 $(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
 	$(call install,$(VENV),$*)
@@ -78,14 +86,34 @@ sanitize-%:
 	  TSAN_OPTIONS=halt_on_error=1 setarch --addr-no-randomize build/$*; \
 	done
 
-packaging:
-	PYTHON='$(PYTHON)' PADDLE='$(PADDLE)' bash tests/packaging.sh
+$(WHEEL_CXX):
+	$(CONDA) create --quiet --yes --prefix '$(TOOLCHAIN)' --channel conda-forge \
+	  gxx_impl_$(CONDA_PLATFORM)=14 sysroot_$(CONDA_PLATFORM)=$(GLIBC)
+
+$(WHEEL_VENV)/.ready:
+	$(PYTHON) -m venv $(WHEEL_VENV)
+	$(WHEEL_VENV)/bin/python -m pip install --quiet auditwheel build patchelf
+	touch $@
+
+# The C++ library is linked in, since old systems' is too old. Only each module's entry point is
+# exported, so that this copy and the one that Paddle loads never stand in for each other.
+wheel: $(WHEEL_CXX) $(WHEEL_VENV)/.ready
+	rm -rf build/wheel && mkdir -p build/wheel
+	echo '{ global: PyInit_*; local: *; };' >build/wheel/exports
+	CC='$(WHEEL_CXX)' CXX='$(WHEEL_CXX)' LDSHARED='$(WHEEL_CXX) -shared' LDCXXSHARED='$(WHEEL_CXX) -shared' \
+	  LDFLAGS='-static-libstdc++ -Wl,--version-script=$(CURDIR)/build/wheel/exports' \
+	  $(WHEEL_VENV)/bin/python -m build --outdir build/wheel
+	PATH='$(CURDIR)/$(WHEEL_VENV)/bin':$$PATH auditwheel repair --strip --only-plat \
+	  --plat manylinux_$(subst .,_,$(GLIBC))_$(MACHINE) --wheel-dir dist build/wheel/*.whl
+
+packaging: wheel
+	PYTHON='$(PYTHON)' PADDLE='$(PADDLE)' CONDA='$(CONDA)' bash tests/packaging.sh
 
 lowest:
 	PYTHON='$(PYTHON)' bash tests/lowest.sh
 
 ecosystem: $(ECOSYSTEM_VENV)/.ready
-	$(ECOSYSTEM_VENV)/bin/pytest -q -n 2 tests/ecosystem/test_suites.py
+	$(ECOSYSTEM_VENV)/bin/pytest -q -n 2 $(wildcard tests/ecosystem/test_*.py)
 
 bench: $(BENCH_VENV)/.ready
 	mkdir -p build

@@ -20,6 +20,8 @@ __all__ = ["install"]
 def install(**options: Any) -> None:
     """Makes `paddle.io.DataLoader` ours, here and in the interpreters that this one starts.
 
+    It does the same for `Compose`, `DatasetFolder` and `ImageFolder` of `paddle.vision`.
+
     Args:
         **options: Any keyword-only argument of `DataLoader`, or `timeout`, for each loader that is
             made from now on and does not give its own. `num_workers` overrides the loader's. An
@@ -38,6 +40,6 @@ def install(**options: Any) -> None:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "io":
+    if name in ("io", "vision"):
         return importlib.import_module(f"paddle_ext.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,8 +9,9 @@ def switch_on() -> None:
     """Replaces each class wherever Paddle's own modules have bound its name."""
     require_supported_paddle()  # the imports below fail obscurely on an old Paddle
     from ._loader import DataLoader, StockDataLoader
+    from .vision._switch import REPLACEMENTS
 
-    replacements: dict[type, type] = {StockDataLoader: DataLoader}
+    replacements = {StockDataLoader: DataLoader} | REPLACEMENTS
     for module_name, module in list(sys.modules.items()):
         if module_name.partition(".")[0] == "paddle":
             names = getattr(module, "__dict__", {})

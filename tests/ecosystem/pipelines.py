@@ -29,14 +29,15 @@ def write_images(directory, height=None):
     return images
 
 
-def seg(directory, workers):
+def seg_dataset(directory, repeats=1):
     import paddleseg.transforms as steps
     from paddleseg.datasets import Dataset
-    from paddleseg.utils import worker_init_fn
 
     for number, image in enumerate(write_images(directory)):
         cv2.imwrite(str(directory / f"mask{number}.png"), image[..., 0] % 3)
-    (directory / "list").write_text("".join(f"{n}.png mask{n}.png\n" for n in range(COUNT)))
+    (directory / "list").write_text(
+        "".join(f"{n}.png mask{n}.png\n" for n in range(COUNT)) * repeats
+    )
     transforms = [
         steps.ResizeStepScaling(0.5, 2, 0.25),
         steps.RandomPaddingCrop((64, 64)),
@@ -44,17 +45,20 @@ def seg(directory, workers):
         steps.RandomDistort(),
         steps.Normalize(),
     ]
-    dataset = Dataset("train", str(directory), transforms, 3, train_path=str(directory / "list"))
+    return Dataset("train", str(directory), transforms, 3, train_path=str(directory / "list"))
+
+
+def seg(directory, workers):
+    from paddleseg.utils import worker_init_fn
+
+    dataset = seg_dataset(directory)
     sampler = paddle.io.DistributedBatchSampler(dataset, 4, shuffle=True, drop_last=True)
     return paddle.io.DataLoader(
         dataset, batch_sampler=sampler, num_workers=workers, worker_init_fn=worker_init_fn
     )
 
 
-def detection(directory, workers):
-    from ppdet.data.reader import TrainReader
-    from ppdet.data.source import COCODataSet
-
+def write_coco(directory):
     images = [
         {"id": n, "file_name": f"{n}.png", "height": image.shape[0], "width": image.shape[1]}
         for n, image in enumerate(write_images(directory))
@@ -73,6 +77,13 @@ def detection(directory, workers):
     ]
     coco = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "thing"}]}
     (directory / "coco.json").write_text(json.dumps(coco))
+
+
+def detection(directory, workers):
+    from ppdet.data.reader import TrainReader
+    from ppdet.data.source import COCODataSet
+
+    write_coco(directory)
     fields = ["image", "gt_bbox", "gt_class", "is_crowd"]
     dataset = COCODataSet(str(directory), "", "coco.json", data_fields=fields)
     resize = {"target_size": [[64, 99], [96, 128]], "keep_ratio": True}

@@ -79,7 +79,10 @@ if __name__ == "__main__":
     assert result.stderr.count("for 40 batches") == 2 * by_flag
 
 
-@pytest.mark.parametrize("imports", ["paddle_ext.io", "paddle_ext._framework", "paddle.vision"])
+@pytest.mark.parametrize(
+    "imports",
+    ["paddle_ext.io", "paddle_ext._framework", "paddle_ext.vision.transforms", "paddle.vision"],
+)
 def test_whichever_import_comes_first(imports):
     script = f"import {imports}, paddle; print(paddle.io.DataLoader.__module__)"
     assert python(*EXT, "run", "-c", script).stdout == "paddle_ext.io\n"

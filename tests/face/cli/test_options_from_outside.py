@@ -87,6 +87,18 @@ def test_what_does_not_fit_a_loader_is_passed_over_with_one_line():
     assert sum("max_skipped" in line for line in lines) == 1
 
 
+def test_install_switches_vision_wherever_paddle_has_bound_it():
+    run("""
+    import paddle_ext
+    from paddle.vision import datasets, transforms
+    paddle_ext.install()
+    ours = paddle_ext.vision
+    assert paddle.vision.Compose is transforms.Compose is transforms.transforms.Compose is ours.Compose
+    assert paddle.vision.DatasetFolder is datasets.folder.DatasetFolder is ours.DatasetFolder
+    assert datasets.ImageFolder is ours.ImageFolder and ours.Compose.__module__.startswith("paddle_ext")
+    """)
+
+
 def test_advice_names_install():
     result = run(
         """
