@@ -92,17 +92,21 @@ $(WHEEL_CXX):
 
 $(WHEEL_VENV)/.ready:
 	$(PYTHON) -m venv $(WHEEL_VENV)
-	$(WHEEL_VENV)/bin/python -m pip install --quiet auditwheel build patchelf
+	$(WHEEL_VENV)/bin/python -m pip install --quiet auditwheel build patchelf wheel
 	touch $@
 
 # The C++ library is linked in, since old systems' is too old. Only each module's entry point is
-# exported, so that this copy and the one that Paddle loads never stand in for each other.
+# exported, so that this copy and the one that Paddle loads never stand in for each other. The
+# compiler writes its own directory into each module's search path, which patchelf takes out again.
 wheel: $(WHEEL_CXX) $(WHEEL_VENV)/.ready
 	rm -rf build/wheel && mkdir -p build/wheel
 	echo '{ global: PyInit_*; local: *; };' >build/wheel/exports
 	CC='$(WHEEL_CXX)' CXX='$(WHEEL_CXX)' LDSHARED='$(WHEEL_CXX) -shared' LDCXXSHARED='$(WHEEL_CXX) -shared' \
 	  LDFLAGS='-static-libstdc++ -Wl,--version-script=$(CURDIR)/build/wheel/exports' \
 	  $(WHEEL_VENV)/bin/python -m build --outdir build/wheel
+	$(WHEEL_VENV)/bin/wheel unpack --dest build/wheel/files build/wheel/*.whl
+	$(WHEEL_VENV)/bin/patchelf --remove-rpath build/wheel/files/*/feedline/*.so
+	$(WHEEL_VENV)/bin/wheel pack --dest-dir build/wheel build/wheel/files/*
 	PATH='$(CURDIR)/$(WHEEL_VENV)/bin':$$PATH auditwheel repair --strip --only-plat \
 	  --plat manylinux_$(subst .,_,$(GLIBC))_$(MACHINE) --wheel-dir dist build/wheel/*.whl
 

@@ -11,7 +11,7 @@ def switch_on() -> None:
     from ._loader import DataLoader, StockDataLoader
     from .vision._switch import REPLACEMENTS
 
-    replacements = {StockDataLoader: DataLoader} | REPLACEMENTS
+    replacements: dict[type, type] = {StockDataLoader: DataLoader} | REPLACEMENTS
     for module_name, module in list(sys.modules.items()):
         if module_name.partition(".")[0] == "paddle":
             names = getattr(module, "__dict__", {})

@@ -97,6 +97,8 @@ def describe(loader: Any) -> str:
 
 def within_package(file: str) -> str | None:
     """For an installed file, its path from the name of its package on."""
+    if file.startswith(PACKAGE):  # wherever it is installed
+        return f"paddle_ext/{file.removeprefix(PACKAGE)}"
     return next((file.rpartition(each)[2] for each in _INSTALLED if each in file), None)
 
 

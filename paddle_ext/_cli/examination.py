@@ -1,13 +1,13 @@
 """Decides what to try on a loader, and which of it is worth recommending."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
 from typing import Any
 
 from feedline import reports
 from paddle_ext import _watching
-from paddle_ext._cli import profiling, trials
+from paddle_ext._cli import caching, profiling, trials
 from paddle_ext._cli.cpus import usable_cpus
 from paddle_ext._cli.findings import BUSY, WAITING, Findings, Profile, Refusal, Request, Trial
 from paddle_ext._loader import job_of
@@ -15,6 +15,8 @@ from paddle_ext._loader import job_of
 _WORTHWHILE = 1.1  # a change must beat the best so far by this much, since timings vary
 _CONCURRENCIES = (8, 32, 128)
 _PATIENCE_SECONDS = 30  # beyond what a batch should take, before a trial is taken to hang
+
+_Timing = Callable[[Any, dict[str, Any]], Trial | None]  # None where the change can do nothing
 
 
 def examine(loader: Any, doctor: Connection) -> Findings | Refusal:
@@ -46,6 +48,8 @@ class _Examination:
         self._try_workers(waits)
         if not self._job.iterable and self._best.busy < BUSY and self._best.outliers:
             self._try({"seed": 0})
+        if self._job.batched and not self._job.iterable and self._job.options.image_cache is None:
+            self._try_cache()
         if self._best is not first:
             # The first trial may have paid for reading files that the later ones found in memory.
             self._trials[0] = first = max(first, self._as_it_is(), key=lambda trial: trial.rate)
@@ -85,6 +89,15 @@ class _Examination:
             more = (2 * cpus, 4 * cpus)
             self._climb("num_workers", [count for count in more if given < count <= most])
 
+    def _try_cache(self) -> None:
+        def timed(loader: Any, changes: dict[str, Any]) -> Trial | None:
+            found = caching.measure(loader, changes, self._best, self._request)
+            if found and found.share < 1:
+                self._notes.append(reports.cache_holds_a_part(found.share))
+            return found.trial if found else None
+
+        self._try({"image_cache": caching.largest_size()}, timed)
+
     def _climb(self, name: str, values: Iterable[int]) -> bool:
         """Tries rising values until two in a row do not help. Returns whether any did."""
         before, misses = self._best, 0
@@ -94,7 +107,7 @@ class _Examination:
                 break
         return self._best is not before
 
-    def _try(self, change: dict[str, Any]) -> bool:
+    def _try(self, change: dict[str, Any], timed: _Timing | None = None) -> bool:
         """Keeps the change if it helps. One that a flag could not bring about is not tried."""
         changes = self._best.changes | change
         if not trials.applies(self._loader, changes):
@@ -103,9 +116,13 @@ class _Examination:
         patience = _PATIENCE_SECONDS + 10 * self._trials[0].first_batch_seconds
         loader = trials.variant(self._loader, {"timeout": patience} | changes)
         try:
-            trial = trials.measure(loader, changes, self._request)
+            trial = (
+                timed(loader, changes) if timed else trials.measure(loader, changes, self._request)
+            )
         except Exception as error:
             trial = Trial(changes, job_of(loader).options.num_workers, reports.in_short(error))
+        if trial is None:
+            return False
         self._trials.append(trial)
         if trial.rate >= _WORTHWHILE * self._best.rate:
             self._best = trial

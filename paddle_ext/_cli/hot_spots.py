@@ -16,19 +16,21 @@ from pyinstrument.frame import Frame
 
 import feedline
 from paddle_ext._cli.findings import HotSpot
-from paddle_ext._watching import shown, within_package
+from paddle_ext._watching import PACKAGE, shown, within_package
 
 Stack = tuple[str, ...]  # pyinstrument's record of each frame, the outermost first
 
 _LEAST_SHARE = 0.03
 _NEARLY_ALL = 0.85
-_ENGINE = (os.path.dirname(feedline.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
-_WORKER = os.path.join(_ENGINE[0], "worker", "")
+_ENGINE = os.path.dirname(feedline.__file__) + os.sep
+_OURS = (_ENGINE, PACKAGE)
+_OUR_VISION = f"{PACKAGE}vision/"
+_WORKER = f"{_ENGINE}worker/"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 # Nobody edits these to speed up a dataset, so what matters is the line that calls them.
 _GENERAL_LIBRARIES = {
     *("numpy", "scipy", "pandas", "pyarrow", "PIL", "cv2", "skimage", "h5py", "torch"),
-    *("requests", "urllib3", "httpx", "fsspec", "botocore", "tokenizers"),
+    *("requests", "urllib3", "httpx", "fsspec", "botocore", "tokenizers", "pyinstrument"),
 }
 
 
@@ -64,11 +66,15 @@ def _read(record: str) -> _Call:
     frame.record_time_from_frame_info(record, 1)
     named = Frame(record)
     name = ".".join(filter(None, [frame.class_name, named.function]))
+    if name.startswith("pybind11_"):  # the type that binds a C++ function, which says nothing
+        name = name.rpartition(".")[2]
     line = named.line_no or 0
     return _Call(name, named.file_path or "", line, int(frame.get_attribute_value("l") or line))
 
 
 def _is_library(file: str) -> bool:
+    if file.startswith(_OURS):
+        return not file.startswith(_OUR_VISION)
     if (path := within_package(file)) is None:
         return file.startswith(("<built-in", "<frozen", "<__array", _STANDARD_LIBRARY))
     general = path.partition("/")[0] in _GENERAL_LIBRARIES
@@ -82,9 +88,7 @@ def _path(stack: Stack) -> Iterator[_Row]:
     start = next((n for n, call in enumerate(calls) if call.file.startswith(_WORKER)), len(calls))
     caller = None
     for call in calls[start:]:
-        if call.file.startswith(_ENGINE) or "pyinstrument" in call.file:
-            caller = None
-        elif not _is_library(call.file):
+        if not _is_library(call.file):
             yield _Row(call.name, call.file, call.defined_at)
             caller = call
         elif caller:

@@ -4,7 +4,7 @@ import copy
 from time import monotonic
 from typing import Any
 
-from feedline import Interval
+from feedline import Interval, Options
 from paddle_ext._cli.findings import Request, Trial
 from paddle_ext._loader import begin_epoch, engine_of, job_of
 
@@ -19,7 +19,8 @@ def variant(loader: Any, changes: dict[str, Any]) -> Any:
 def applies(loader: Any, changes: dict[str, Any]) -> bool:
     """Whether such flags would take effect, and leave those that are in effect already."""
     before, after = (vars(job_of(each).options) for each in (loader, variant(loader, changes)))
-    return bool(after == before | changes)
+    wanted = {name: Options.checked(name, value) for name, value in changes.items()}
+    return bool(after == before | wanted)
 
 
 def measure(loader: Any, changes: dict[str, Any], request: Request) -> Trial:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from feedline import _core
 from feedline.base import reports
 from feedline.model.sizes import size_in_bytes
 
@@ -77,6 +78,8 @@ class Options:
             return None
         if name in _LEAST:
             require_integer(name, value, _LEAST[name])
+            if name == "fetch_concurrency" and value > _core.MOST_CLAIMS:
+                raise reports.too_concurrent(value, _core.MOST_CLAIMS)
             return int(value)
         if name in CHOICES and value not in CHOICES[name]:
             raise ValueError(f"{name} must be one of {CHOICES[name]}, not {value!r}")

@@ -158,6 +158,24 @@ def test_workers_are_not_tried_on_a_stream_that_each_would_repeat(tmp_path, spli
     assert splits or "num_workers=2" not in out
 
 
+def test_the_cache_is_sized_for_the_whole_dataset_and_timed_warm(tmp_path):
+    script = """
+import cv2, numpy, shutil
+cv2.imwrite("0.png", numpy.random.randint(0, 255, (1024, 1024), "uint8"))
+paths = [shutil.copy("0.png", f"{number}.png") for number in range(1, 101)]
+list(DataLoader(Samples(lambda index: cv2.imread(paths[index], 0)[0], 100), num_workers=1))
+"""
+    megabytes = re.search(r'image_cache="(\d+)MB" +\d', doctor(tmp_path, script, "train.py"))[1]
+    assert 100 <= int(megabytes) <= 150
+
+
+def test_a_trial_that_is_refused_does_not_end_the_examination(tmp_path):
+    script = "import random, time; list(DataLoader(Samples(lambda _: time.sleep(0.02) or random.random(), 999)))"
+    out = doctor(tmp_path, script, "--seed", 0, "train.py")
+    assert re.search(r"fetch_concurrency=8 +failed: ValueError: seed cannot", out)
+    assert "run --seed 0" in out and "--fetch-concurrency" not in out
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_doctor_leaves_nothing(tmp_path, number):
     script = "print(flush=True)\ntry: list(DataLoader(Stream(True), num_workers=2))\nfinally: open('checkpoint', 'w')"

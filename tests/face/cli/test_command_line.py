@@ -87,6 +87,7 @@ def command(monkeypatch, capsys):
         ("run --sed=0 -c 1", "unrecognized"),
         ("run --seed -1 -c 1", "at least 0"),
         ("run --seed train.py -c 1", "must be an integer"),
+        ("run --fetch-concurrency 1000000 -c 1", "at most"),
         ("run --timeout nan -c 1", "at least 0"),
         ("run --image-cache lots -c 1", "8GB"),
         ("run --uint16 int8 -c 1", "bfloat16"),

@@ -99,6 +99,10 @@ def stream_needs_one_worker() -> str:
     )
 
 
+def cache_holds_a_part(share: float) -> str:
+    return f"Half the free memory holds {100 * share:.2g}% of the images. The cache was timed so."
+
+
 def not_profiled(error: Exception) -> str:
     return f"The loader could not be profiled in a single worker ({in_short(error)})."
 

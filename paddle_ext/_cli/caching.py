@@ -1,0 +1,65 @@
+"""Times `image_cache` as it would be after the first epoch, without loading a whole epoch."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import psutil  # type: ignore[import-untyped]
+
+from paddle_ext._cli import trials
+from paddle_ext._cli.findings import Request, Trial
+from paddle_ext._loader import begin_epoch
+
+_SLACK = 1.25  # for images that are larger than those seen
+_REPEATS = 100
+
+
+class Cached(NamedTuple):
+    """A trial whose changes name the size that the whole dataset needs, or the most that fits."""
+
+    trial: Trial
+    share: float  # of the dataset's images, that this size holds
+
+
+def largest_size() -> str:
+    return _as_text(psutil.virtual_memory().available / 2)
+
+
+def measure(loader: Any, changes: dict[str, Any], before: Trial, request: Request) -> Cached | None:
+    """Fills the cache from a few batches and times those. None if the dataset decodes no image."""
+    batches = list(itertools.islice(loader.batch_sampler, before.stats["batches"] // 2 + 1))
+    filled = _filled(loader, batches, {})
+    stats = filled.stats()
+    if not stats["image_cache_entries"]:
+        return None
+    seen = {repr(index) for batch in batches for index in batch}
+    needed = stats["image_cache_bytes"] / len(seen) * max(_length(loader), len(seen))
+    largest = psutil.virtual_memory().available / 2
+    if (share := min(largest / needed, 1)) < 1:
+        filled = _filled(
+            loader, batches, {"image_cache": int(stats["image_cache_bytes"] * share) + 1}
+        )
+    replay = trials.variant(filled, {})  # it shares the cache while `filled` lives
+    # Where the script's epochs are long, this one must be too, or starting workers would count.
+    replay.batch_sampler = batches * (_REPEATS if before.epochs == 1 else 1)
+    size = _as_text(min(needed * _SLACK, largest))
+    return Cached(trials.measure(replay, changes | {"image_cache": size}, request), share)
+
+
+def _filled(loader: Any, batches: list[Any], changes: dict[str, Any]) -> Any:
+    filling = trials.variant(loader, changes)
+    filling.batch_sampler = batches
+    for _ in begin_epoch(filling):
+        if not filling.stats()["image_cache_entries"]:
+            break
+    return filling
+
+
+def _length(loader: Any) -> int:
+    """The ranks of a machine share one cache, and each sees every sample sooner or later."""
+    return len(loader.dataset) if hasattr(loader.dataset, "__len__") else 0
+
+
+def _as_text(size: float) -> str:
+    unit, scale = ("GB", 1 << 30) if size > 4 << 30 else ("MB", 1 << 20)
+    return f"{math.ceil(size / scale)}{unit}"
