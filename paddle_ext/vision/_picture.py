@@ -68,8 +68,16 @@ class Picture:
         geometry.render(pixels, left, top, tones, out)
 
     def _leave_to(self, function: Callable[..., Any], *args: Any, image: Any = None) -> None:
-        result = function(self.image() if image is None else image, *args)
-        Picture.__init__(self, _sources.in_memory(result) or _sources.Foreign(result), result)
+        self._restart(function(self.image() if image is None else image, *args))
+
+    def _restart(self, image: Any) -> None:
+        Picture.__init__(self, _sources.in_memory(image) or _sources.Foreign(image), image)
+
+    def decode(self) -> None:
+        """Lets the kernels read an image that `Image.open` has only opened."""
+        if _sources.is_undecoded(image := self._image):
+            image.load()
+            self._restart(image)
 
     def mirror(self) -> None:
         if self._geometry is None:
@@ -125,11 +133,14 @@ class Picture:
 
     def resize(self, size: Any, interpolation: Any) -> None:
         width, height = self._resized(size)
+        if type(size) is int and size == min(self.width, self.height) > 0:
+            return None
+        if self.kind is None and width > 0 and _agreement.resizer(interpolation):
+            self.decode()
+            width, height = self._resized(size)
         geometry = self._geometry
         if geometry is None or width < 1 or height < 1:
             return self._leave_to(functional.resize, size, interpolation)
-        if type(size) is int and size == min(self.width, self.height):
-            return None
         if not self.is_pillow:  # OpenCV's resize is vectorised already
             return self._leave_to(
                 functional.resize, size, interpolation, image=self._view(geometry)

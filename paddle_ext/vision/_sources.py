@@ -50,7 +50,7 @@ class Foreign(Source):
         self.width, self.height = image.shape[1::-1] if hasattr(image, "shape") else image.size
 
 
-class _Array(Source):
+class Array(Source):
     """Bytes with any strides. Paddle's functions add and drop the last axis of grey ones."""
 
     __slots__ = ()
@@ -88,15 +88,22 @@ class _Pillow(Source):
 def in_memory(image: Any) -> Source | None:
     if type(image) is np.ndarray:
         fits = image.ndim == 2 or (image.ndim == 3 and image.shape[2] <= 4)
-        return _Array(image) if fits and image.dtype is _UINT8 and image.size else None
+        return Array(image) if fits and image.dtype is _UINT8 and image.size else None
     if not isinstance(image, Image.Image):
         return None
     if type(image) is not Image.Image:
+        if is_undecoded(image):
+            return Foreign(image)
         image.load()
     # Padding keeps the transparent colour in some versions of Pillow, and drops it in others.
     if image.mode in PACKING and all(image.size) and "transparency" not in image.info:
         return _Pillow(image)
     return None
+
+
+def is_undecoded(image: Any) -> bool:
+    """Such an image is decoded when Paddle's steps would do it, so an error follows their draws."""
+    return bool(getattr(image, "tile", None))
 
 
 def pixel_shape(kind: Kind) -> tuple[int, ...]:

@@ -51,6 +51,8 @@ class Tones:
         self._makes_tensor = any(type(step) is ToTensor for step in steps)
 
     def apply(self, picture: Picture) -> Any:
+        if picture.kind is None:
+            picture.decode()
         recipe = self._recipe_for(picture.kind)
         if recipe is None:
             data = picture.image()

@@ -19,11 +19,14 @@ class Compose(StockCompose, metaclass=stands_in_for(StockCompose)):  # type: ign
 
     def __init__(self, transforms: Any) -> None:
         super().__init__(transforms)
-        self._plan = self._plan.updated(transforms)
+        self._current_plan()
 
     def __call__(self, data: Any) -> Any:
+        return self._current_plan().apply(data)
+
+    def _current_plan(self) -> Plan:
         plan = self._plan = self._plan.updated(self.transforms)
-        return plan.apply(data)
+        return plan
 
 
 __getattr__, __dir__ = mirror(globals())

@@ -1,6 +1,7 @@
 """Compose gives what stock's gives, and draws the same numbers."""
 
 import copy
+import io
 import os
 import pickle
 import random
@@ -16,7 +17,7 @@ from PIL import Image
 from feedline import image as kernels
 from paddle_ext.vision import _agreement
 from paddle_ext.vision.transforms import Compose
-from support.images import MEAN, STD, described, failed, noise, outcome
+from support.images import MEAN, STD, described, encoded, failed, noise, outcome
 
 ROUNDS = int(os.environ.get("VISION_ROUNDS", 1))
 FUNCTIONS = ["resize", "crop", "center_crop", "pad", "hflip", "vflip", "normalize", "to_tensor"]
@@ -198,6 +199,26 @@ def test_subclasses_and_keys_run_as_they_are():
     both = T.Resize(20, keys=("image", "image"))
     steps = [T.RandomResizedCrop(40), Inverting(30), both, T.Pad(2), T.ToTensor()]
     assert not failed(assert_same(steps, (image, mask, "label")))
+
+
+@pytest.mark.parametrize("cut", [0, 300])
+def test_an_image_that_is_only_opened(cut):
+    file = encoded(Image.fromarray(noise(70, 90, 3)))
+    file = file[: len(file) - cut]
+    for seed in range(80):
+        rng = random.Random(seed)
+        steps = [any_move(rng) for _ in range(rng.randint(0, 3))] + [T.ToTensor()]
+        wanted = outcome(T.Compose(steps), Image.open(io.BytesIO(file)), seed)
+        assert outcome(Compose(steps), Image.open(io.BytesIO(file)), seed) == wanted, seed
+
+
+def test_static_mode_is_left_to_paddle():
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(paddle.static.Program()):
+            assert_same([T.Resize(8), T.ToTensor()], noise(20, 20, 3))
+    finally:
+        paddle.disable_static()
 
 
 def test_a_later_step_gets_stocks_layout_in_memory():

@@ -196,7 +196,7 @@ def test_loader_and_transform_are_read_at_each_sample(tmp_path):
 @pytest.mark.parametrize("tones", [TRAINING[2:], [T.ToTensor()]], ids=["arrays", "tensors"])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"num_workers": 2}, {"num_workers": 2, "image_cache": "1MB"}],
+    [{}, {"num_workers": 2}, {"num_workers": 2, "image_cache": "8MB"}],
     ids=["alone", "workers", "cache"],
 )
 def test_batches(tmp_path, tones, options):
@@ -208,3 +208,31 @@ def test_batches(tmp_path, tones, options):
         return described([list(loader), list(loader)])
 
     assert epochs(ours, **options) == epochs(stock)
+
+
+def test_cached_files_of_every_kind_are_not_spoilt_by_edits(tmp_path, backend):
+    def spoiling(image):
+        seen = repr(described(image))
+        image.fill(0) if backend == "cv2" else image.paste(0, (0, 0, *image.size))
+        return seen
+
+    root = folder_of(tmp_path, odd_files())
+    for steps in ([T.CenterCrop((61, 83))], [T.Resize(61)], TRAINING[:3]):
+        last = spoiling if len(steps) == 1 else lambda array: repr(described(array))
+
+        def epochs(vision, steps=(*steps, last), **more):
+            dataset = vision.ImageFolder(root, transform=vision.Compose(steps))
+            loader = DataLoader(dataset, seed=1, max_skipped=8, **more)
+            return [list(loader), list(loader)], loader.stats()
+
+        got, stats = epochs(ours, num_workers=1, image_cache="16MB")
+        assert got == epochs(stock)[0]
+        assert stats["image_cache"]["hits"] >= 17
+
+
+def test_spawned_workers(tmp_path):
+    root = folder_of(tmp_path, {f"{n}.jpg": encoded(photo(50 + n)) for n in range(4)})
+    dataset = ours.DatasetFolder(root, transform=ours.Compose(TRAINING))
+    here = DataLoader(dataset, batch_size=2, seed=1)
+    spawned = DataLoader(dataset, batch_size=2, seed=1, num_workers=1, start_method="spawn")
+    assert described(list(spawned)) == described(list(here))
