@@ -22,7 +22,9 @@ struct Pair {
 };
 
 // The pairs of each output in turn. Outputs up to a multiple of 4 are added, with weights of zero.
-std::vector<Pair> split(const Taps& taps, int pairs) {
+// An odd last tap has no partner, and can be kept whole in `low` for one 32-bit multiplication.
+std::vector<Pair> split(const Taps& taps, bool keep_odd_whole) {
+  const int pairs = (taps.most + 1) / 2;
   std::vector<Pair> parts((taps.starts.size() + 3) / 4 * 4 * pairs);
   auto both = [](uint32_t first, uint32_t second) { return (first & 0xffff) | second << 16; };
   constexpr int32_t kMask = (1 << kLowBits) - 1;
@@ -32,6 +34,7 @@ std::vector<Pair> split(const Taps& taps, int pairs) {
       parts[output * pairs + pair] = {both(weight[0] & kMask, weight[1] & kMask),
                                       both(weight[0] >> kLowBits, weight[1] >> kLowBits)};
     }
+    if (keep_odd_whole && taps.most % 2) parts[output * pairs + pairs - 1].low = weight[-2];
   }
   return parts;
 }
@@ -45,6 +48,9 @@ struct Sums {
   AVX2_INLINE void add(__m256i pixels, __m256i low_weights, __m256i high_weights) {
     low = _mm256_add_epi32(low, _mm256_madd_epi16(pixels, low_weights));
     high = _mm256_add_epi32(high, _mm256_madd_epi16(pixels, high_weights));
+  }
+  AVX2_INLINE void add_single(__m256i pixels, __m256i weight) {
+    low = _mm256_add_epi32(low, _mm256_mullo_epi32(pixels, weight));
   }
   AVX2_INLINE __m256i rounded() const {
     return _mm256_srai_epi32(_mm256_add_epi32(low, _mm256_slli_epi32(high, kLowBits)), kWeightBits);
@@ -63,19 +69,20 @@ AVX2_INLINE __m256i in_both_lanes(const uint8_t (&bytes)[16]) {
 struct Across {
   std::vector<ptrdiff_t> offsets;  // of each output's first input, from the start of the row
   std::vector<Pair> weights;
-  int pairs;
+  int taps;
   ptrdiff_t pixel_step, channels;
-  // Shuffles that pick the first and second pair out of four pixels, and that close up four
-  // results.
-  uint8_t pick[2][16], close_up[16];
+  // Shuffles of four pixels: to pick their first pair, their second, or an odd tap's one pixel.
+  uint8_t pick[3][16];
+  uint8_t close_up[16];  // and a shuffle that closes up four results
 
-  // With kPairs of 0, the number of pairs is not known when compiling.
-  template <int kPairs>
+  // With kTaps of 0, the number of taps is not known when compiling.
+  template <int kTaps>
   AVX2 void rows(const uint8_t* upper, const uint8_t* lower, uint8_t* upper_out,
                  uint8_t* lower_out) const {
-    const __m256i picks[] = {in_both_lanes(pick[0]), in_both_lanes(pick[1])};
+    const __m256i picks[] = {in_both_lanes(pick[0]), in_both_lanes(pick[1]),
+                             in_both_lanes(pick[2])};
     const __m256i closing = in_both_lanes(close_up);
-    const int count = kPairs ? kPairs : pairs;
+    const int count = kTaps ? kTaps : taps;
     const ptrdiff_t in_step = 4 * pixel_step, out_step = 4 * channels;
     const Pair* weight = weights.data();
     for (auto offset = offsets.data(), end = offset + offsets.size(); offset != end;) {
@@ -85,15 +92,19 @@ struct Across {
         Sums sums;
         ptrdiff_t at = *offset++;
 #pragma GCC unroll 2
-        for (int pair = 0; pair < count; pair += 2, at += in_step) {
+        for (int left = count; left > 0; left -= 4, at += in_step) {
           __m256i four = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(lower + at),
                                              reinterpret_cast<const __m128i*>(upper + at));
 #pragma GCC unroll 2
           for (int half = 0; half < 2; ++half) {
-            if (pair + half == count) break;
-            sums.add(_mm256_shuffle_epi8(four, picks[half]), _mm256_set1_epi32(weight->low),
-                     _mm256_set1_epi32(weight->high));
-            ++weight;
+            if (left >= 2 * half + 2) {
+              sums.add(_mm256_shuffle_epi8(four, picks[half]), _mm256_set1_epi32(weight->low),
+                       _mm256_set1_epi32(weight->high));
+              ++weight;
+            } else if (left == 2 * half + 1) {
+              sums.add_single(_mm256_shuffle_epi8(four, picks[2]), _mm256_set1_epi32(weight->low));
+              ++weight;
+            }
           }
         }
         result = sums.rounded();
@@ -136,7 +147,7 @@ AVX2 void down(const uint8_t* const* __restrict rows, const Pair* __restrict wei
 
 void resample_across_avx2(const Pixels& input, const Taps& taps, Bitmap& output) {
   const int left = taps.starts.front(), pairs = (taps.most + 1) / 2;
-  Across pass{{}, split(taps, pairs), pairs, input.pixel_step, input.channels, {}, {}};
+  Across pass{{}, split(taps, true), taps.most, input.pixel_step, input.channels, {}, {}};
   pass.offsets.resize(pass.weights.size() / pairs);
   for (size_t x = 0; x < taps.starts.size(); ++x) {
     pass.offsets[x] = (taps.starts[x] - left) * input.pixel_step;
@@ -145,12 +156,14 @@ void resample_across_avx2(const Pixels& input, const Taps& taps, Bitmap& output)
   for (int pixel = 0; pixel < 4; ++pixel) {
     for (int c = 0; c < input.channels; ++c) {
       pass.pick[pixel / 2][4 * c + 2 * (pixel % 2)] = pixel * input.pixel_step + c;
+      pass.pick[2][4 * c] = (taps.most - 1) % 4 * input.pixel_step + c;
       pass.close_up[pixel * input.channels + c] = 4 * pixel + c;
     }
   }
   constexpr decltype(&Across::rows<0>) kUnrolled[] = {
-      &Across::rows<0>, &Across::rows<1>, &Across::rows<2>, &Across::rows<3>, &Across::rows<4>};
-  const auto rows = kUnrolled[pairs <= 4 ? pairs : 0];
+      &Across::rows<0>, &Across::rows<1>, &Across::rows<2>, &Across::rows<3>,
+      &Across::rows<4>, &Across::rows<5>, &Across::rows<6>, &Across::rows<7>};
+  const auto rows = kUnrolled[taps.most <= 7 ? taps.most : 0];
 
   // The loads run past a row's last pixel. Where that would leave the image, they read a copy.
   const ptrdiff_t reach =
@@ -174,7 +187,7 @@ void resample_across_avx2(const Pixels& input, const Taps& taps, Bitmap& output)
 void resample_down_avx2(const Pixels& input, const Taps& taps, Bitmap& output) {
   const Box box = output.view().box;
   const int most_pairs = (taps.most + 1) / 2;
-  const std::vector<Pair> weights = split(taps, most_pairs);
+  const std::vector<Pair> weights = split(taps, false);
   const size_t bytes = (box.width - 1) * input.pixel_step + input.channels;
   constexpr decltype(&down<0>) kUnrolled[] = {down<0>, down<1>, down<2>, down<3>};
   std::vector<const uint8_t*> rows(2 * most_pairs);
