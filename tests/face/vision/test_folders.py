@@ -4,6 +4,7 @@ import os
 import random
 import traceback
 
+import cv2
 import numpy as np
 import paddle.vision as stock
 import pytest
@@ -59,6 +60,7 @@ def odd_files():
     return {
         "grey.jpg": encoded(photo().convert("L")),
         "cmyk.jpg": encoded(photo().convert("CMYK")),
+        "rgb.jpg": encoded(photo(), keep_rgb=True),
         "progressive.jpg": encoded(photo(), progressive=True),
         "restarts.jpg": encoded(photo(), restart_marker_blocks=3),
         "rotated.jpg": encoded(photo(), exif=exif(6)),
@@ -128,6 +130,10 @@ def test_crops_at_any_place_with_any_subsampling(tmp_path, backend):
         )
         for number in range(30 * ROUNDS)
     }
+    for number in range(10 * ROUNDS):  # Pillow cannot write 4:4:0 or 4:1:1
+        sampling = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, 0x121111 if number % 5 else 0x411111]
+        pixels = noise(rng.randint(1, 100), rng.randint(1, 100), 3)
+        files[f"rare-{number}.jpg"] = cv2.imencode(".jpg", pixels, sampling)[1].tobytes()
     root = folder_of(tmp_path, files)
     for size in (1, 2, (3, 17), (16, 16)):
         assert not compare(root, [T.RandomCrop(size, pad_if_needed=True), T.Transpose()], range(3))
@@ -227,7 +233,7 @@ def test_cached_files_of_every_kind_are_not_spoilt_by_edits(tmp_path, backend):
 
         got, stats = epochs(ours, num_workers=1, image_cache="16MB")
         assert got == epochs(stock)[0]
-        assert stats["image_cache"]["hits"] >= 17
+        assert stats["image_cache_hits"] >= 17
 
 
 def test_spawned_workers(tmp_path):
