@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from feedline import _cache
-from feedline.base import lifetime
+from feedline.base import lifetime, reports
 from feedline.model import Job, holdings, pickling
 from feedline.shared import image_cache, memo
 from feedline.shared.calls import keys, owners
@@ -48,6 +48,7 @@ class WorkerCaches:
         if self.images:
             imports.when_imported("cv2", opencv.hook)
             imports.when_imported("PIL.ImageFile", pillow.hook)
+            imports.when_imported("PIL._webp", pillow.hook_webp)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is not forked also needs what a fork would have inherited."""
@@ -55,11 +56,7 @@ class WorkerCaches:
         circle, keeper = self.home.circle, self.home.keeper
         if context.get_spawning_popen() is None:  # it is bound for another machine
             circle, keeper = Circle(circle.name()), None
-        imported = {
-            each.definition: each.open()
-            for each in memo.living()
-            if each.is_imported and each.definition
-        }
+        imported = {key: each.open() for each in memo.living() if (key := each.import_key)}
         tokens = tuple(pair for pair in owners.tokens() if pickling.is_shipped(pair[0]))
         return WorkerCaches, (self.images, memo.Home(circle, imported, keeper), tokens)
 
@@ -118,6 +115,8 @@ def _close(link: tuple[socket.socket, socket.socket], kept: dict[int, int]) -> N
 def _open_images(size: int) -> Cache:
     if store := _image_stores.get(size):
         return Cache("image_cache", _image_store_names[size], store)
+    if size in _image_store_names:
+        reports.log.info(reports.image_cache_starts_anew())
     cache = Cache.open("image_cache", size, ranks.circle(), "images")
     _image_stores[size], _image_store_names[size] = cache.store, cache.name
     return cache

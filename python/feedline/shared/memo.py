@@ -17,10 +17,9 @@ import socket
 import sys
 import threading
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest
 
@@ -30,8 +29,14 @@ from feedline.shared.store import ranks
 from feedline.shared.store.cache import Cache, Topic
 from feedline.shared.store.circle import Circle
 
-# The key, if the call has one, and what a method needs done after the call.
-_Miss = tuple[bytes | None, Callable[[], None] | None]
+_PLAIN_CALL = contextlib.nullcontext()
+
+
+class Miss(NamedTuple):
+    """A call that has to be made."""
+
+    key: bytes | None  # None if its result cannot be kept
+    around: contextlib.AbstractContextManager[None] = _PLAIN_CALL
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,13 @@ class Home:
     """What a worker process needs to find the caches of functions that did not come with one."""
 
     circle: Circle
-    imported: dict[bytes, Cache]  # by definition
+    imported: dict[bytes, Cache]  # by import_key
     keeper: socket.socket | None  # the loader keeps the stores that are sent to this
 
 
 _home: Home | None = None
 _memos: list[weakref.ref["Memo"]] = []  # oldest first
-_decorated = collections.Counter[str]()
+_decorated = collections.Counter[tuple[str | None, str]]()
 _opening = threading.RLock()
 
 
@@ -67,13 +72,14 @@ class Memo:
 
     def __init__(self, function: Any, size: int) -> None:
         name = getattr(function, "__qualname__", type(function).__qualname__)
-        _decorated[name] += 1
         self._begin(function, size, f"shared_cache on {name}", None)
-        self._number, self.is_imported = _decorated[name], _is_importing()
+        self._importer = _module_being_imported()
+        _decorated[self._importer, name] += 1
+        self._number = _decorated[self._importer, name]
 
     def _begin(self, function: Any, size: int, what: str, cache: Cache | None) -> None:
         self.function, self._size, self._what, self.opened = function, size, what, cache
-        self._number, self.is_imported, self.is_provisional = 0, False, False
+        self._number, self._importer, self.is_provisional = 0, None, False
         with _opening:
             _memos[:] = [*(each for each in _memos if each()), weakref.ref(self)]
 
@@ -96,10 +102,21 @@ class Memo:
     @functools.cached_property
     def definition(self) -> bytes | None:
         """None if it has captured something that cannot be compared with another process's."""
+        return self._digest(keys.Hasher())
+
+    @functools.cached_property
+    def import_key(self) -> bytes | None:
+        """If an import has made it: what the same import gives in a new interpreter."""
+        if self._importer is None:
+            return None
+        place = ascii((self._importer, self._number)).encode()
+        return self.definition or self._digest(keys.Hasher(lambda _: place))
+
+    def _digest(self, hasher: keys.Hasher) -> bytes | None:
         function = self.function
         with contextlib.suppress(Exception):
             facts = keys.describe_function(function) if inspect.isfunction(function) else function
-            return keys.Hasher().digest((facts, self._size))
+            return hasher.digest((facts, self._size))
         return None
 
     def open(self) -> Cache:
@@ -112,22 +129,23 @@ class Memo:
         self.is_provisional = ranks.is_helper
         circle = ranks.circle()
         if circle and self.definition:
-            return Cache.open(self._what, self._size, circle, self.definition, self._number)
+            purpose = self.definition, self._importer, self._number
+            return Cache.open(self._what, self._size, circle, *purpose)
         return Cache.open(self._what, self._size, None)
 
     def _open_in_worker(self, home: Home) -> Cache:
+        if self.import_key in home.imported:
+            return home.imported[self.import_key]
         if self.definition is None:
             return Cache.open(self._what, self._size, None)
-        if self.is_imported and self.definition in home.imported:
-            return home.imported[self.definition]
         cache = Cache.open(self._what, self._size, home.circle, self.definition)
         if home.keeper:
             with contextlib.suppress(OSError):  # the loader keeps only so many
                 socket.send_fds(home.keeper, [b"."], [cache.store.fd])
         return cache
 
-    def look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, _Miss | None]:
-        """The result and None; or None and what `keep` needs."""
+    def look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Miss | None]:
+        """The result and None; or None and a miss."""
         cache = self.opened or self.open()
         method = self.method if args else None
         try:
@@ -140,7 +158,7 @@ class Memo:
         except Exception as error:
             cache.count(False)
             cache.tell(Topic.ARGUMENT, reports.argument_not_cacheable(self._what, error))
-            return None, (None, None)
+            return None, Miss(None)
         if (entry := cache.find(key)) is not None:
             try:
                 value = results.load(entry)
@@ -150,21 +168,15 @@ class Memo:
                 cache.count(True)
                 return value, None
         cache.count(False)
-        if method is None:
-            return None, (key, None)
-        before = method.assignable(args[0])
-        return None, (key, functools.partial(method.excuse, args[0], digests, before))
+        return None, Miss(key, method.calling(args[0], digests) if method else _PLAIN_CALL)
 
-    def keep(self, miss: _Miss, value: Any) -> Any:
+    def keep(self, key: bytes | None, value: Any) -> Any:
         """Returns a copy, as a hit would: the function may hold on to what it has returned."""
-        cache, (key, afterwards) = self.opened or self.open(), miss
         if key is None:
             return value
-        if afterwards:
-            afterwards()
+        cache = self.opened or self.open()
         try:
-            parts = results.dump(value)
-            copy = results.copy(parts)
+            parts, copy = results.dump(value)
         except Exception as error:
             cache.tell(Topic.RESULT, reports.result_not_cacheable(self._what, error))
             return value
@@ -181,14 +193,15 @@ def _tell_of_token(reference: weakref.ref[Memo], attribute: str) -> None:
         cache.tell(Topic.ATTRIBUTE, reports.attribute_not_cacheable(cache.what, attribute))
 
 
-def _is_importing() -> bool:
-    """Whether the caller is run by an import, which a spawned worker would repeat."""
+def _module_being_imported() -> str | None:
+    """The innermost one. A spawned worker repeats imports, but does not run the script."""
     frame: FrameType | None = sys._getframe()
     while frame:
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__":
-            return True
+        name = frame.f_globals.get("__name__")
+        if frame.f_code.co_name == "<module>" and name not in ("__main__", None):
+            return str(name)
         frame = frame.f_back
-    return False
+    return None
 
 
 def _open_all() -> None:

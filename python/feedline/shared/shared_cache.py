@@ -48,11 +48,19 @@ def _decorate(size: int, function: Any) -> Any:
     # These may be pickled by value, with a copy of each global that they name. So they name none.
     def call(*args: Any, **kwargs: Any) -> Any:
         value, miss = memo.look_up(args, kwargs)
-        return value if miss is None else memo.keep(miss, function(*args, **kwargs))
+        if miss is None:
+            return value
+        with miss.around:
+            value = function(*args, **kwargs)
+        return memo.keep(miss.key, value)
 
     async def call_and_wait(*args: Any, **kwargs: Any) -> Any:
         value, miss = memo.look_up(args, kwargs)
-        return value if miss is None else memo.keep(miss, await function(*args, **kwargs))
+        if miss is None:
+            return value
+        with miss.around:
+            value = await function(*args, **kwargs)
+        return memo.keep(miss.key, value)
 
     waits = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     cached = call_and_wait if waits else call

@@ -5,7 +5,6 @@ from PIL import Image
 from support.scripts import run
 
 READERS = """
-import multiprocessing
 from feedline import shared_cache
 
 @shared_cache("1MB")
@@ -13,7 +12,8 @@ def double(number):
     return 2 * number
 
 def scaler(scale):
-    return shared_cache("1MB")(lambda number: scale * number)
+    unpicklable = (each for each in [scale])
+    return shared_cache("1MB")(lambda number: unpicklable and scale * number)
 
 triple, quadruple = scaler(3), scaler(4)
 double(0)
@@ -60,6 +60,7 @@ def test_functions_find_their_cache_wherever_they_are_defined(method, tmp_path):
         class Rows:
             def __init__(self):
                 self.calls = multiprocessing.get_context("spawn").Value("i")
+                self.offset = multiprocessing.get_context("spawn").Value("i")
                 self.increment = shared_cache("1MB")(lambda number: number + 1)
 
             @shared_cache("1MB")
@@ -67,6 +68,10 @@ def test_functions_find_their_cache_wherever_they_are_defined(method, tmp_path):
                 with self.calls.get_lock():
                     self.calls.value += 1
                 return number
+
+            @shared_cache("1MB")
+            def shifted(self):
+                return self.offset.value
 
             def __getitem__(self, index):
                 import late
@@ -86,6 +91,7 @@ def test_functions_find_their_cache_wherever_they_are_defined(method, tmp_path):
         for function in (readers.double, readers.triple, readers.quadruple, boxed, rows.counted, rows.increment):
             assert function.stats()["hits"] == 2, function
         assert rows.calls.value == 2 and "late" not in sys.modules
+        assert [rows.shifted() for rows.offset.value in (1, 2)] == [1, 2]
         stats = engine.summary()
         assert stats["image_cache_hits"] >= 4 and stats["image_cache_entries"] == 2
     """)

@@ -1,7 +1,9 @@
 import gc
 import io
 import os
+import shutil
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -151,14 +153,17 @@ def observe(source, prepare=None):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_pillow_gives_what_it_would(folder, age, monkeypatch):
+def test_pillow_gives_what_it_would(folder, age, monkeypatch, tmp_path):
     paths = sorted(folder.iterdir())
+    archive = shutil.make_archive(tmp_path / "all", "zip", folder)
 
     def sample(index):
         path = paths[index]
         steps = [lambda image: image.draft("L", (40, 40)), lambda image: image.seek(1)]
         with open(path, "rb") as file:
             sources = [observe(each) for each in (path, file, io.BytesIO(path.read_bytes()))]
+        with zipfile.ZipFile(archive) as members:
+            sources.append(observe(members.open(path.name)))
         return sources + [observe(path, step) for step in steps]
 
     loader = loader_of(sample, len(paths))
@@ -169,7 +174,13 @@ def test_pillow_gives_what_it_would(folder, age, monkeypatch):
             before = counts(loader)[0]
             for path, found, wanted in zip(paths, epoch(loader), expected, strict=True):
                 assert found == wanted, path.name
-        assert counts(loader)[0] - before >= 4 * 18
+        assert counts(loader)[0] - before >= 5 * 20
+
+
+def test_each_compressed_format_is_kept(folder):
+    names = ["RGB.png", "RGB.jpg", "RGB.jp2", "RGB.webp", "F.tif", "frames.mpo", "late.png"]
+    loader = loader_of(lambda index: Image.open(folder / names[index]).tobytes(), len(names))
+    assert epoch(loader) == epoch(loader) and counts(loader) == (len(names), len(names))
 
 
 def write_grey(path, level):

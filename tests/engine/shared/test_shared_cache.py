@@ -218,6 +218,24 @@ def test_a_method_is_keyed_by_what_it_reads_of_self(mode, tmp_path):
     one.calls.close(), two.calls.close()
 
 
+def test_what_a_method_assigns_changes_no_key_of_a_call_that_overlaps():
+    class Remote:
+        client = None
+
+        @shared_cache("1MB")
+        async def read(self, number):
+            self.client = self.client or (each for each in ())
+            await asyncio.sleep(0)
+            return number
+
+    async def read_all(remote):
+        return await asyncio.gather(*map(remote.read, range(5)))
+
+    for remote in [Remote(), Remote()] * 2:
+        assert asyncio.run(read_all(remote)) == list(range(5))
+    assert counts(Remote.read) == (15, 5)
+
+
 def test_a_method_sees_changes_by_any_route():
     def helper(owner):
         return owner.size

@@ -57,3 +57,10 @@ def attribute_not_cacheable(what: str, attribute: str) -> str:
         f" self.{attribute}, which was made in the worker and cannot be pickled. Let the method"
         " make it on first use, or cache a function of plain values."
     )
+
+
+def image_cache_starts_anew() -> str:
+    return (
+        "image_cache starts empty again, because the loaders that had filled it are gone. Keep one"
+        " loader for all epochs."
+    )

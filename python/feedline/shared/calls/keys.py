@@ -8,6 +8,7 @@ import pickle
 import threading
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -22,19 +23,22 @@ ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
 # The attribute of a cached function that holds the function itself.
 UNCACHED = "_paddle_ext_uncached"
 
+_SCALARS = ATOMS | {np.dtype(code).type for code in "?bBhHiIlLqQefdSU"}
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 _class_digests: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
+_enclosing_classes: ContextVar[tuple[type, ...]] = ContextVar("classes", default=())
 
 
 def of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     """Raises if an argument cannot be pickled."""
-    values: Any = (*args, *kwargs.values()) if kwargs else args
-    if ATOMS.issuperset(map(type, values)):
-        # This version of the format shows types and values, and not which objects are the same.
-        call = [args, sorted(kwargs.items())] if kwargs else args
-        return xxh3_128_digest(marshal.dumps(call, 2))
-    named = [(name, _ordered(kwargs[name])) for name in sorted(kwargs)]
-    return Hasher().digest(([*map(_ordered, args)], named))
+    names = sorted(kwargs) if kwargs else None
+    values: Any = (*args, *map(kwargs.get, names)) if names else args
+    if not ATOMS.issuperset(map(type, values)):
+        if not _SCALARS.issuperset(map(type, values)):
+            return Hasher().digest((names, [*map(_ordered, values)]))
+        values = tuple([v if type(v) in ATOMS else (v.dtype.str, v.tobytes()) for v in values])
+    # This version of the format shows types and values, and not which objects are the same.
+    return xxh3_128_digest(marshal.dumps((names, values), 2))
 
 
 def _ordered(value: Any) -> Any:
@@ -147,21 +151,23 @@ def describe_function(function: FunctionType) -> tuple[Any, ...]:
 
 def _of_class(kind: type) -> bytes:
     """For a class that a name does not identify, such as one that a notebook defines again."""
-    if kind not in _class_digests:
-        _class_digests[kind] = b""  # its methods may refer to it
-        members = [
-            (name, getattr(value, "__func__", getattr(value, "fget", value)))
-            for name, value in sorted(vars(kind).items())
-            if isinstance(value, FunctionType | property | staticmethod | classmethod)
-            or (type(value) in ATOMS and not name.startswith("__"))
-        ]
-        try:
-            facts = kind.__module__, kind.__qualname__, kind.__bases__, members
-            _class_digests[kind] = Hasher(lambda part: type(part).__name__.encode()).digest(facts)
-        except BaseException:
-            del _class_digests[kind]
-            raise
-    return _class_digests[kind]
+    if kind in _class_digests:
+        return _class_digests[kind]
+    if kind in _enclosing_classes.get():  # one of its methods refers to it
+        return kind.__qualname__.encode()
+    members = [
+        (name, getattr(value, "__func__", getattr(value, "fget", value)))
+        for name, value in sorted(vars(kind).items())
+        if isinstance(value, FunctionType | property | staticmethod | classmethod)
+        or (type(value) in ATOMS and not name.startswith("__"))
+    ]
+    outside = _enclosing_classes.set((*_enclosing_classes.get(), kind))
+    try:
+        facts = kind.__module__, kind.__qualname__, kind.__bases__, members
+        digest = Hasher(lambda part: type(part).__name__.encode()).digest(facts)
+    finally:
+        _enclosing_classes.reset(outside)
+    return _class_digests.setdefault(kind, digest)
 
 
 def _describe_mapping(array: Any) -> tuple[Any, ...] | None:

@@ -7,9 +7,11 @@ Nor would its pickle, which is slow to make, and changes with every counter and 
 import contextlib
 import functools
 import inspect
+import os
 import secrets
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.sharedctypes import Synchronized
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -33,6 +35,8 @@ class _Seen(NamedTuple):
 
 
 _seen: dict[int, dict[str, _Seen]] = {}  # by the id of the owner
+# For each running call, by its owner's id: the digests of the attributes that it may assign.
+_under_way: dict[tuple[int, object], dict[str, bytes]] = {}
 # Names for the objects that cannot be pickled. Each keeps its object's id from being reused, or is
 # dropped with the object.
 _tokens: dict[int, tuple[Callable[[], Any], bytes]] = {}
@@ -50,12 +54,15 @@ def tokens() -> list[tuple[Any, bytes]]:
     return [(reference(), token) for reference, token in list(_tokens.values())]
 
 
-def give_token(value: Any, token: bytes) -> None:
-    number = id(value)
+def _token_entry(value: Any, token: bytes) -> tuple[Callable[[], Any], bytes]:
     try:
-        _tokens[number] = weakref.ref(value, functools.partial(_tokens.pop, number)), token
+        return weakref.ref(value, functools.partial(_tokens.pop, id(value))), token
     except TypeError:
-        _tokens[number] = (lambda: value), token
+        return (lambda: value), token
+
+
+def give_token(value: Any, token: bytes) -> None:
+    _tokens[id(value)] = _token_entry(value, token)
 
 
 class Method:
@@ -73,7 +80,7 @@ class Method:
             self._by_class[kind] = keys.Hasher().digest(kind), uses, _data_names(kind, uses)
         of_class, uses, names = self._by_class[kind]
         if not kind.__weakrefoffset__ or isinstance(owner, list | dict | set | np.ndarray):
-            return {"": self._hash(owner, "self")[0]}
+            return {"": self._hash(owner, "self", uses)[0]}
         if (seen := _seen.get(id(owner))) is None:
             seen = _seen.setdefault(id(owner), {})
             weakref.finalize(owner, _seen.pop, id(owner), None).atexit = False
@@ -81,35 +88,55 @@ class Method:
             names = sorted({*names, *getattr(owner, "__dict__", ())})
         digests = {"": of_class}
         for name in names:
-            value = _value(owner, name)
-            earlier = seen.get(name)
-            if earlier and earlier.value is value and earlier.glance == _glance(value):
-                digest = earlier.digest
-            else:
-                digest, size = (_ABSENT, 0) if value is _ABSENT else self._hash(value, name)
-                if size > _SMALL_BYTES or type(value) in keys.ATOMS or value is _ABSENT:
-                    seen[name] = _Seen(value, _glance(value), digest)
-            if digest is not _ABSENT:
+            if (digest := self._digest(owner, name, uses, seen)) is not _ABSENT:
                 digests[name] = digest
         return digests
 
-    def assignable(self, owner: Any) -> dict[str, Any]:
-        """The attributes that a call may assign, as they are now."""
-        return {name: _value(owner, name) for name in self._by_class[type(owner)][1].assigned}
+    def _digest(self, owner: Any, name: str, uses: Uses, seen: dict[str, _Seen]) -> bytes:
+        value = _value(owner, name)  # read first: a call that has assigned it is then seen below
+        for (number, _), kept in _under_way.copy().items() if name in uses.assigned else ():
+            if number == id(owner) and name in kept:
+                return kept[name]
+        earlier = seen.get(name)
+        if earlier and earlier.value is value and earlier.glance == _glance(value):
+            return earlier.digest
+        if earlier and earlier.by_method and _value(owner, name) is not value:
+            return self._digest(owner, name, uses, seen)  # such a call has ended just now
+        digest, size = (_ABSENT, 0) if value is _ABSENT else self._hash(value, name, uses)
+        if size > _SMALL_BYTES or (type(value) in keys.ATOMS and name not in uses.assigned):
+            seen[name] = _Seen(value, _glance(value), digest)
+        return digest
 
-    def excuse(self, owner: Any, digests: dict[str, bytes], before: dict[str, Any]) -> None:
-        """What a pure method assigns, such as a file that it opens once, changes no later key."""
-        seen = _seen.get(id(owner), {})
-        for name, value in self.assignable(owner).items():
-            if value is not before[name] or (name in seen and seen[name].by_method):
-                seen[name] = _Seen(value, _glance(value), digests.get(name, _ABSENT), True)
+    @contextlib.contextmanager
+    def calling(self, owner: Any, digests: dict[str, bytes]) -> Iterator[None]:
+        """What a pure method assigns, such as a file that it opens once, changes no other key.
 
-    def _hash(self, value: Any, name: str) -> tuple[bytes, int]:
+        That holds from the start of the call, since other threads and tasks make keys meanwhile.
+        """
+        before = {name: _value(owner, name) for name in self._by_class[type(owner)][1].assigned}
+        kept = {name: digests.get(name, _ABSENT) for name in before}
+        call = id(owner), object()
+        if before:
+            _under_way[call] = kept
+        try:
+            yield
+        finally:
+            seen = _seen.get(id(owner), {})
+            for name, earlier in before.items():
+                value = _value(owner, name)
+                if value is not earlier or (name in seen and seen[name].by_method):
+                    seen[name] = _Seen(value, _glance(value), kept[name], True)
+            _under_way.pop(call, None)
+
+    def _hash(self, value: Any, name: str, uses: Uses) -> tuple[bytes, int]:
         def token_of(part: Any) -> bytes:
             if id(part) not in _tokens:
-                give_token(part, secrets.token_bytes(16))
+                # Of two threads that get here together, the first decides.
+                _tokens.setdefault(id(part), _token_entry(part, secrets.token_bytes(16)))
                 self._on_new_token(name)
-            return _tokens[id(part)][1]
+            # A shared number is a setting that may change, unless the method counts in it.
+            is_setting = isinstance(part, Synchronized) and "value" not in uses.assigned
+            return _tokens[id(part)][1] + (bytes(part.get_obj()) if is_setting else b"")
 
         hasher = keys.Hasher(token_of)
         with contextlib.suppress(Exception):  # such as a list that holds itself
@@ -146,3 +173,6 @@ def _glance(value: Any) -> Any:
     if kind is np.ndarray:
         return value.shape, value.flat[:: value.size // _GLANCES + 1].tobytes()
     return len(value) if kind in (dict, set) else None
+
+
+os.register_at_fork(after_in_child=_under_way.clear)

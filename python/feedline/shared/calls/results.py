@@ -15,23 +15,18 @@ _PICKLE_MARK = pickle.PROTO[0]  # with which no array's entry begins
 _classes: weakref.WeakValueDictionary[tuple[str, str, int], type] = weakref.WeakValueDictionary()
 
 
-def dump(value: Any) -> tuple[Any, ...]:
-    """The parts of its entry."""
-    plain = type(value) is np.ndarray and (value.flags.c_contiguous or not value.flags.f_contiguous)
-    if plain and (parts := array_parts(value)):
-        return parts
+def dump(value: Any) -> tuple[tuple[Any, ...], Any]:
+    """The parts of its entry, and what `load` will give. Raises if either cannot be made."""
+    if type(value) is np.ndarray and not value.flags.fnc and (parts := array_parts(value)):
+        return parts, value.copy()
     buffer = io.BytesIO()
     _Pickler(buffer, 5).dump(value)
-    return (buffer.getvalue(),)
+    data = buffer.getvalue()
+    return (data,), pickle.loads(data)
 
 
 def load(entry: memoryview) -> Any:
     return pickle.loads(entry) if entry[0] == _PICKLE_MARK else array_in(entry).copy()
-
-
-def copy(parts: tuple[Any, ...]) -> Any:
-    """What `load` would give, had the parts been stored."""
-    return load(memoryview(b"".join(parts)))
 
 
 class _Pickler(pickle.Pickler):

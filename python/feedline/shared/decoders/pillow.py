@@ -5,9 +5,11 @@ object that turns the compressed data into pixels is replaced. So all that an im
 pixels is as it would be, and a changed mode or size, as from draft(), is part of the key.
 """
 
+import contextlib
 import functools
 import io
 import os
+import struct
 import sys
 import threading
 import weakref
@@ -19,6 +21,9 @@ from feedline.shared.image_cache import Images, Request, current
 
 # These write every pixel, whatever the image held before. Raw data is no slower to read again.
 _DECODERS = ("jpeg", "zip", "libtiff", "jpeg2k")
+# Their members are cheap to read twice, which a file on a remote store is not.
+_ARCHIVES = ("tarfile", "zipfile")
+_TIMESTAMP = struct.Struct("=q")
 
 # Pillow prepares an image and then asks for a decoder, without saying for which image.
 _prepared = threading.local()
@@ -78,7 +83,7 @@ class _Decoder:
         )
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._decoder, name)
+        return getattr(object.__getattribute__(self, "_decoder"), name)
 
     def decode(self, data: bytes) -> tuple[int, int]:
         request = self._request
@@ -103,4 +108,48 @@ def _request(request: Request, file: Any) -> Request:
         buffered = file.peek()
         if buffered == os.pread(file.fileno(), len(buffered), file.tell()):
             return request.for_file(file.fileno())
+    if kind.__module__ in _ARCHIVES and file.seekable():
+        position = file.tell()
+        with contextlib.suppress(Exception):  # the decoder meets the damage too, if it matters
+            file.seek(0)
+            request.for_content(file.read())
+        file.seek(position)
     return request
+
+
+def hook_webp(module: Any) -> None:
+    """Takes PIL._webp, whose decoder is given the whole file when that is opened."""
+    with _hooking:
+        if not hasattr(module, "WebPAnimDecoder") or module in _hooked:
+            return
+        _hooked.add(module)
+        make = module.WebPAnimDecoder
+
+        def make_decoder(data: bytes) -> Any:
+            decoder = make(data)
+            is_still = current() and decoder.get_info()[-2] == 1  # the number of frames
+            return _StillWebP(decoder, data) if is_still else decoder
+
+        module.WebPAnimDecoder = make_decoder
+
+
+class _StillWebP:
+    """Stands in for the decoder of a WebP file with one frame."""
+
+    def __init__(self, decoder: Any, data: bytes) -> None:
+        self._decoder, self._data = decoder, data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_decoder"), name)
+
+    def get_next(self) -> tuple[bytes, int] | None:
+        """The frame and its timestamp, which is kept in the last bytes of the entry."""
+        images = current()
+        request = Request(images, "webp").for_content(self._data) if images else None
+        if request and request.found is not None:
+            frame, timestamp = np.split(request.found, [-_TIMESTAMP.size])
+            return frame.tobytes(), _TIMESTAMP.unpack(timestamp.data)[0]
+        decoded: tuple[bytes, int] | None = self._decoder.get_next()
+        if request and decoded:
+            request.keep(np.frombuffer(decoded[0] + _TIMESTAMP.pack(decoded[1]), np.uint8))
+        return decoded
