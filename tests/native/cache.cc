@@ -61,17 +61,16 @@ void racing_writers_lose_and_mix_nothing(uint64_t capacity, bool all_fit) {
 }
 
 void a_killed_writer_leaves_whole_entries_and_free_keys() {
-  constexpr uint64_t kScale = 8 << 10;
-  uint64_t lost_bytes = 0;
-  for (unsigned round = 0; round < 20; ++round) {
+  constexpr uint64_t kScale = 32 << 10;
+  for (unsigned kills_within_a_write = 0; kills_within_a_write < 10;) {
     Fresh fresh(1 << 30);
     Store& store = fresh.store;
     pid_t child = fork();
     for (uint64_t number = 0; child == 0; ++number) {
-      store.insert(key_of(number), {value_of(number, kScale)});
+      if (!store.insert(key_of(number), {value_of(number, kScale)})) _exit(0);
     }
     while (store.entries() < 2) usleep(100);
-    usleep(round * 150);
+    for (uint64_t before = store.used(); store.used() == before;) continue;  // room is taken first
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
     uint64_t number = 0, whole_bytes = 0;
@@ -79,11 +78,10 @@ void a_killed_writer_leaves_whole_entries_and_free_keys() {
       CHECK(*found == value_of(number, kScale));
       whole_bytes += Store::cost(found->size());
     }
-    lost_bytes += store.used() - whole_bytes;
+    kills_within_a_write += store.used() > whole_bytes;
     CHECK(store.insert(key_of(number), {value_of(number, kScale)}));
     CHECK(store.find(key_of(number)) == value_of(number, kScale));
   }
-  CHECK(lost_bytes > 0);  // or no kill has landed within a write
 }
 
 void it_stays_within_its_allowance() {

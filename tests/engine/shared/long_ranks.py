@@ -28,7 +28,7 @@ def train():
     loader = DataLoader(Rows(), batch_sampler=order, num_workers=2, image_cache="8MB", start_method=sys.argv[1])
     for half in (rank, 1 - rank):
         order[:] = [[index] for index in range(half, 8, 2)]
-        assert [int(batch) for batch in loader] == [index * index for index, in order]
+        assert [batch.item() for batch in loader] == [index * index for index, in order]
         dist.barrier()
     images, squares = loader.stats(), square.stats()
     with open(f"rank{rank}", "w") as file:
