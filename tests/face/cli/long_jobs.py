@@ -160,9 +160,10 @@ def test_workers_are_not_tried_on_a_stream_that_each_would_repeat(tmp_path, spli
 
 def test_the_cache_is_sized_for_the_whole_dataset_and_timed_warm(tmp_path):
     script = """
-import cv2, numpy, shutil
-cv2.imwrite("0.png", numpy.random.randint(0, 255, (1024, 1024), "uint8"))
-paths = [shutil.copy("0.png", f"{number}.png") for number in range(1, 101)]
+import cv2, numpy
+paths = [f"{number}.png" for number in range(100)]
+for number, path in enumerate(paths):
+    cv2.imwrite(path, numpy.full((1024, 1024), number, "uint8"))
 list(DataLoader(Samples(lambda index: cv2.imread(paths[index], 0)[0], 100), num_workers=1))
 """
     megabytes = re.search(r'image_cache="(\d+)MB" +\d', doctor(tmp_path, script, "train.py"))[1]
