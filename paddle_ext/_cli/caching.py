@@ -27,7 +27,8 @@ def largest_size() -> str:
 
 def measure(loader: Any, changes: dict[str, Any], before: Trial, request: Request) -> Cached | None:
     """Fills the cache from a few batches and times those. None if the dataset decodes no image."""
-    batches = list(itertools.islice(loader.batch_sampler, before.stats["batches"] // 2 + 1))
+    count = int(before.stats["batches"]) // (1 if before.whole_epochs else 2) + 1
+    batches = list(itertools.islice(loader.batch_sampler, count))
     filled = _filled(loader, batches, {})
     stats = filled.stats()
     if not stats["image_cache_entries"]:
@@ -41,7 +42,7 @@ def measure(loader: Any, changes: dict[str, Any], before: Trial, request: Reques
         )
     replay = trials.variant(filled, {})  # it shares the cache while `filled` lives
     # Where the script's epochs are long, this one must be too, or starting workers would count.
-    replay.batch_sampler = batches * (_REPEATS if before.epochs == 1 else 1)
+    replay.batch_sampler = batches * (1 if before.whole_epochs else _REPEATS)
     size = _as_text(min(needed * _SLACK, largest))
     return Cached(trials.measure(replay, changes | {"image_cache": size}, request), share)
 

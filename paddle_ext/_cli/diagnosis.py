@@ -44,7 +44,7 @@ def _causes(findings: Findings) -> Iterator[str]:
         yield reports.bottleneck("collate", stats["collate_seconds"] / stats["batches"])
     else:
         yield reports.bottleneck("fetch", stats["fetch_seconds"] / stats["samples"])
-    if busy and profile:
+    if profile and (busy or profile.waiting >= WAITING):
         yield reports.cpu_or_waiting(profile.waiting, profile.waiting >= WAITING)
     if trial.outliers:
         yield reports.slowest_samples(dict(list(trial.outliers.items())[:5]))

@@ -44,10 +44,8 @@ class _Examination:
         self._trials.append(first)
         reports.log.addFilter(lambda _: False)  # that trial has logged what the script would
         profile = self._profile()
-        waits = profile is not None and profile.waiting >= WAITING and first.busy >= BUSY
-        self._try_workers(waits)
-        if not self._job.iterable and self._best.busy < BUSY and self._best.outliers:
-            self._try({"seed": 0})
+        waits = profile is not None and profile.waiting >= WAITING
+        self._try_parallelism(waits)
         if self._job.batched and not self._job.iterable and self._job.options.image_cache is None:
             self._try_cache()
         if self._best is not first:
@@ -63,19 +61,24 @@ class _Examination:
         self._doctor.send(reports.trying({}))
         return trials.measure(trials.variant(self._loader, {}), {}, self._request)
 
+    def _variant(self, changes: dict[str, Any]) -> Any:
+        """A dataset may hang under settings that the script never gave it."""
+        patience = _PATIENCE_SECONDS + 10 * self._trials[0].first_batch_seconds
+        return trials.variant(self._loader, {"timeout": patience} | changes)
+
     def _profile(self) -> Profile | None:
         self._doctor.send(reports.profiling())
         try:
-            return profiling.profile(self._loader, self._request.seconds)
+            return profiling.profile(self._variant({}), self._request.seconds)
         except Exception as error:
             self._notes.append(reports.not_profiled(error))
             return None
 
-    def _try_workers(self, waits: bool) -> None:
+    def _try_parallelism(self, waits: bool) -> None:
         cpus, given = self._cpus, self._job.options.num_workers
         counts = sorted({cpus, *(2**power for power in range(cpus.bit_length()))})
         most = 4 * cpus
-        if self._job.iterable and given <= 1 and not profiling.splits_itself(self._loader):
+        if self._job.iterable and given <= 1 and not profiling.splits_itself(self._variant({})):
             self._notes.append(reports.stream_needs_one_worker())
             most = 1
         if given > cpus:  # they may be in each other's way
@@ -83,6 +86,8 @@ class _Examination:
         # One worker does what the loading thread does, so it is tried only where two cannot be.
         least = max(given + 1, min(2, cpus, most))
         self._climb("num_workers", [count for count in counts if least <= count <= most])
+        if self._best.busy < BUSY and self._best.outliers and not self._job.iterable:
+            self._try({"seed": 0})
         if self._best.busy < BUSY and given:
             self._try({"num_workers": 0})
         if waits and not self._climb("fetch_concurrency", _CONCURRENCIES):
@@ -113,8 +118,7 @@ class _Examination:
         if not trials.applies(self._loader, changes):
             return False
         self._doctor.send(reports.trying(changes))
-        patience = _PATIENCE_SECONDS + 10 * self._trials[0].first_batch_seconds
-        loader = trials.variant(self._loader, {"timeout": patience} | changes)
+        loader = self._variant(changes)
         try:
             trial = (
                 timed(loader, changes) if timed else trials.measure(loader, changes, self._request)

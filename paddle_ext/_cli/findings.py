@@ -32,7 +32,7 @@ class Trial:
     rate: float = 0  # samples a second
     seconds: float = 0
     first_batch_seconds: float = 0
-    epochs: int = 0  # that were begun
+    whole_epochs: int = 0
     stats: dict[str, Any] = field(default_factory=dict)
     slowest: dict[str, float] = field(default_factory=dict)  # seconds, by the index as it is shown
     timeline: list[Interval] = field(default_factory=list)
@@ -54,8 +54,8 @@ class Trial:
 
     @property
     def mostly_starts(self) -> bool:
-        starting = self.epochs * self.first_batch_seconds
-        return self.workers > 0 and self.epochs > 1 and starting > 0.2 * self.seconds
+        starting = self.whole_epochs * self.first_batch_seconds
+        return self.workers > 0 and self.busy < BUSY and starting > 0.2 * self.seconds
 
 
 class HotSpot(NamedTuple):
@@ -73,7 +73,7 @@ class Profile:
     """Where one worker's time goes."""
 
     hot_spots: list[HotSpot]
-    waiting: float  # the share of it in which the worker neither used a CPU nor queued for one
+    waiting: float  # the share of loading in which it neither used a CPU nor queued for one
 
 
 @dataclass

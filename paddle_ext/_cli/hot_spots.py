@@ -97,6 +97,15 @@ def _path(stack: Stack) -> Iterator[_Row]:
             caller = None  # the library may call back, as a decorator or a dataset's wrapper does
 
 
+def idle_seconds(stacks: Mapping[Stack, float]) -> float:
+    """The time between batches: waiting for a task, and handing a batch over."""
+    return sum(
+        seconds
+        for stack, seconds in stacks.items()
+        if not any(_read(record).file.startswith(_WORKER) for record in stack)
+    )
+
+
 def hot_spots(stacks: Mapping[Stack, float]) -> list[HotSpot]:
     root = _Node(sum(stacks.values()))
     for stack, seconds in stacks.items():

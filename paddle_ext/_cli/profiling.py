@@ -1,7 +1,7 @@
 """Watches a loader's code from inside one real worker, with pyinstrument.
 
-The probes take the place of `collate_fn`. That runs on the thread that loads, under every start
-method, and what it returns comes back as the batch.
+The probes take the place of `collate_fn`. That runs on the thread that loads, and what it returns
+comes back as the batch.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from paddle import io
 from pyinstrument import Profiler
 
 from paddle_ext._cli.findings import Profile
-from paddle_ext._cli.hot_spots import Stack, hot_spots
+from paddle_ext._cli.hot_spots import Stack, hot_spots, idle_seconds
 from paddle_ext._loader import begin_epoch, job_of
 from paddle_ext._streams import adapter_for
 
@@ -77,12 +77,17 @@ def _with_one_worker(loader: Any) -> Any:
     probed.num_workers, probed._persistent_workers, probed.timeout = 1, True, options.timeout
     probed.worker_init_fn = loader.worker_init_fn if options.num_workers else None
     probed.return_list = True
+    if isinstance(loader.places, list | tuple):
+        probed.places = loader.places[:1]
     probed._outside_options = {}
-    kept = ("start_method", "ray_options", "max_skipped", "image_cache")
-    probed._extra_options = {name: getattr(options, name) for name in kept}
-    if not options.num_workers:  # nothing says that this dataset survives a fork
-        method = "fork" if adapter_for(loader.dataset) else "thread"
-        probed._extra_options |= {"start_method": method, "ray_options": None}
+    # A thread suits a dataset that is not known to survive a fork. Pickling it would lose the files
+    # of the script's own functions. Other libraries' streams may refuse threads.
+    forks = (options.num_workers and options.start_method == "fork") or adapter_for(loader.dataset)
+    probed._extra_options = {
+        "start_method": "fork" if forks else "thread",
+        "max_skipped": options.max_skipped,
+        "image_cache": options.image_cache,
+    }
     return probed
 
 
@@ -108,7 +113,9 @@ def profile(loader: Any, seconds: float) -> Profile | None:
                 break
     if not total.seconds:
         return None
-    return Profile(hot_spots(total.stacks), max(1 - total.running_seconds / total.seconds, 0))
+    loading = total.seconds - idle_seconds(total.stacks)
+    waiting = 1 - total.running_seconds / loading if loading > total.running_seconds else 0
+    return Profile(hot_spots(total.stacks), waiting)
 
 
 class _Listening:

@@ -8,6 +8,8 @@ from feedline import Interval, Options
 from paddle_ext._cli.findings import Request, Trial
 from paddle_ext._loader import begin_epoch, engine_of, job_of
 
+_SUMS = ("batches", "samples", "fetch_seconds", "collate_seconds")
+
 
 def variant(loader: Any, changes: dict[str, Any]) -> Any:
     """A copy, as it would be if the changes were flags."""
@@ -31,24 +33,25 @@ def measure(loader: Any, changes: dict[str, Any], request: Request) -> Trial:
         trial.timeline = stats.timeline = list[Interval]()
     # Workers deliver in rounds of a batch each, so only whole rounds give the true rate.
     per_round = max(trial.workers, 1)
-    started = monotonic()
-    warm_seconds, warm_samples, done = 0.0, 0, False
-    while not done:
-        trial.epochs += 1
+    started, elapsed = monotonic(), 0.0
+    # In a long epoch, starting does not matter, so what the first round took is left out.
+    left_out_seconds, left_out = 0.0, dict.fromkeys(_SUMS, 0.0)
+    count = 1
+    while count and elapsed <= request.seconds:
         count = 0
         for count, _ in enumerate(begin_epoch(loader), 1):
-            trial.seconds = monotonic() - started
-            trial.first_batch_seconds = trial.first_batch_seconds or trial.seconds
-            if count == per_round and trial.epochs == 1:
-                warm_seconds, warm_samples = trial.seconds, stats.samples
-            elif count % per_round == 0 and trial.seconds > max(request.seconds, 2 * warm_seconds):
+            elapsed = monotonic() - started
+            trial.first_batch_seconds = trial.first_batch_seconds or elapsed
+            if count == per_round and not trial.whole_epochs:
+                left_out_seconds, left_out = elapsed, {name: vars(stats)[name] for name in _SUMS}
+            elif count % per_round == 0 and elapsed - left_out_seconds > request.seconds:
                 break
         else:
-            warm_seconds, warm_samples = 0.0, 0  # epochs are so short that their start counts
-        done = not count or trial.seconds > request.seconds
-    if stats.samples:
-        trial.rate = (stats.samples - warm_samples) / (trial.seconds - warm_seconds)
-    trial.stats = {name: value for name, value in loader.stats().items() if type(value) is not list}
+            trial.whole_epochs += 1
+            left_out_seconds, left_out = 0.0, dict.fromkeys(_SUMS, 0.0)
+    trial.seconds = elapsed - left_out_seconds
+    trial.stats = {name: vars(stats)[name] - left_out[name] for name in _SUMS}
+    trial.rate = trial.stats["samples"] / trial.seconds if trial.seconds else 0
     by_time = sorted(stats.slowest.items(), key=lambda entry: -entry[1][0])
     trial.slowest = {index: seconds for index, (seconds, _) in by_time}
     return trial

@@ -170,6 +170,15 @@ list(DataLoader(Samples(lambda index: cv2.imread(paths[index], 0)[0], 100), num_
     assert 100 <= int(megabytes) <= 150
 
 
+def test_a_static_graph_with_two_places(tmp_path):
+    script = """
+paddle.enable_static()
+feed, rows = [paddle.static.data("x", [None])], Samples(lambda _: sum(range(50_000)), 400)
+list(DataLoader(rows, feed, paddle.static.cpu_places(2), return_list=False))
+"""
+    assert re.search(r"% +sum +train.py:\d+", doctor(tmp_path, script, "train.py"))
+
+
 def test_a_trial_that_is_refused_does_not_end_the_examination(tmp_path):
     script = "import random, time; list(DataLoader(Samples(lambda _: time.sleep(0.02) or random.random(), 999)))"
     out = doctor(tmp_path, script, "--seed", 0, "train.py")

@@ -47,7 +47,7 @@ def test_a_script_is_examined_and_saves_nothing(tmp_path):
     assert not (tmp_path / "checkpoint").exists()
     assert re.search(r"% +Download._apply_image +train.py:4\n", out) and "Quick" not in out
     assert re.search(r"% +sleep +train.py:5 +time.sleep\(0.02\)\n", out)
-    assert "Bottleneck: fetch" in out and "of its time waiting" in out and "Measured gain" in out
+    assert "Bottleneck: fetch" in out and "bound by waiting" in out and "Measured gain" in out
     command = shlex.split(out.splitlines()[-1])
     assert command[:6] == [sys.executable, "-m", "paddle_ext", "run", "--max-skipped", "1"]
     assert command[-3:] == words and {"--fetch-concurrency", "--num-workers"} & set(command)

@@ -84,8 +84,8 @@ def bottleneck(cause: str, seconds: float = 0) -> str:
 
 def cpu_or_waiting(waiting: float, matters: bool) -> str:
     if matters:
-        return f"A worker spends {waiting:.0%} of its time waiting (disk, network or a lock)."
-    return f"The work is bound by the CPU: a worker computes for {1 - waiting:.0%} of its time."
+        return f"The work is bound by waiting (disk, network or a lock): {waiting:.0%} of loading."
+    return f"The work is bound by the CPU: {1 - waiting:.0%} of loading is computing."
 
 
 def short_epochs() -> str:
