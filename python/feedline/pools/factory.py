@@ -21,6 +21,11 @@ class PoolFactory:
     def shared_memory_bytes(self) -> int:
         return self._arena.reserved_bytes
 
+    def remote_stats(self) -> dict[str, int]:
+        """Of the image caches on other machines."""
+        counts = self._tenant.image_stats() if self._tenant else {}
+        return {f"image_cache_{name}": count for name, count in counts.items()}
+
     def start(self, job: Job, base_seed: int) -> Pool:
         if job.policy.pool == "ray":
             self._tenant = Tenant.renewed(self._tenant, job)

@@ -45,6 +45,7 @@ class Actor:
         self.kind, self.has_room, self.asked_at = kind, has_room, monotonic()
         self.loaders: set[int] = set()  # it lives for as long as any of these does
         self.seats: dict[int, int] = {}  # the loader of each seat, by the seat's key
+        self.image_stats: dict[int, dict[str, int]] = {}  # the newest, for each loader
         self.lost = False
         self._question: futures.Future[Any] | None = None
         options: dict[str, Any] = kind.options | {"max_concurrency": _THREADS}

@@ -1,44 +1,125 @@
-"""Brings a pickled job to the nodes, in parts that travel again only if they have changed."""
+"""Packs a job for other machines, in parts that travel again only if they have changed.
 
+The first part is the pickle. Its large arrays are the second, and each SharedList is a further one.
+A node keeps one copy of those for all its workers: see `depot`.
+"""
+
+import dataclasses
+import io
 import mmap
+import os
+import pickle
+from multiprocessing import context
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128
 
+from feedline.base import reports
 from feedline.model import Array, Job, pickling
+from feedline.pools.ray import depot
 from feedline.pools.ray.cluster import Cluster
+from feedline.shared.caches import WorkerCaches
+from feedline.shared.shared_list import SharedList
+
+_LARGE_ARRAY_BYTES = 64 << 10
+_MOST_SENT_MAPPING_BYTES = 1 << 30
 
 
 class Load(NamedTuple):
-    """One epoch's job in Ray's object store."""
+    """One epoch's job."""
 
     modules: list[str]
+    images: bytes  # the pickled image cache, which an actor opens for its workers
     labels: list[str]  # a digest of each part
-    parts: list[Any]  # references to the pickle, and to the files that it names
+    parts: list[Any]  # references to lists of byte arrays, in Ray's object store
 
 
 class Cargo:
-    """Keeps the parts of one loader's newest job."""
+    """Keeps the parts of one loader's newest job in the object store, and no others."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._stored: dict[str, Any] = {}
 
     def load(self, job: Job) -> Load:
-        shipment = pickling.ship(job)
-        contents: list[Any] = [
-            shipment.data,
-            *(mmap.mmap(fd, 0, mmap.MAP_PRIVATE) for fd in shipment.fds),
-        ]
-        parts = [np.frombuffer(each, np.uint8) for each in contents]
+        caches = job.caches
+        assert isinstance(caches, WorkerCaches)
+        job = dataclasses.replace(job, caches=dataclasses.replace(caches, images=None))
+        bulk = _Bulk()
+        reducers = {np.ndarray: bulk.array, np.memmap: _mapped_file, SharedList: bulk.shared_list}
+        shipment = _ship(job, reducers)
+        parts = [[np.frombuffer(shipment.data, np.uint8)], bulk.arrays, *bulk.files()]
         labels = [_label(part) for part in parts]
         self._stored = {label: self._stored[label] for label in labels if label in self._stored}
         for label, part in zip(labels, parts, strict=True):
             if label not in self._stored:
                 self._stored[label] = self._cluster.ray.put(part)
-        return Load(sorted(shipment.modules), labels, [self._stored[label] for label in labels])
+        references = [self._stored[label] for label in labels]
+        return Load(sorted(shipment.modules), pickle.dumps(caches.images), labels, references)
 
 
-def _label(part: Array) -> str:
-    return xxh3_128(part.data).hexdigest()
+def _ship(job: Job, reducers: dict[type, Any]) -> pickling.Shipment:
+    shipment, buffer = pickling.Shipment(), io.BytesIO()
+    pickler = pickling._JobPickler(buffer, shipment, job.framework)
+    pickler._reducers |= reducers
+    try:
+        with pickler.cleanup:
+            for value in (job.framework, job, shipment.classes):
+                pickler.dump(value.copy() if isinstance(value, dict) else value)
+    except Exception as error:
+        raise reports.not_shippable("The dataset", "ray", error) from None
+    shipment.data = buffer.getvalue()
+    return shipment
+
+
+class _Bulk:
+    """Takes large things out of a pickle as it is written, and leaves a note of their place."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._end = 0
+        self._lists = pickling.Shipment()
+
+    def array(self, array: Array) -> Any:
+        if array.nbytes < _LARGE_ARRAY_BYTES or array.dtype.hasobject or not array.flags.forc:
+            return NotImplemented
+        self.arrays.append(array.reshape(-1, order="A").view(np.uint8))
+        offset, self._end = self._end, self._end + depot.padded(array.nbytes)
+        return depot.array_at, (offset, *_layout(array), array.flags.writeable)
+
+    def shared_list(self, records: SharedList[Any]) -> Any:
+        """It names its file in place of its records only for what it takes for a new process."""
+        context.set_spawning_popen(self._lists)  # type: ignore[arg-type]
+        try:
+            return records.__reduce__()
+        finally:
+            context.set_spawning_popen(None)
+
+    def files(self) -> list[list[Array]]:
+        mappings = [mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ) for fd in self._lists.fds]
+        return [[np.frombuffer(mapping, np.uint8)] for mapping in mappings]
+
+
+def _layout(array: Array) -> tuple[Any, ...]:
+    return array.shape, array.dtype, array.strides
+
+
+def _mapped_file(array: np.memmap[Any, Any]) -> Any:
+    """A pickle would hold all its values. A very large one is a data file that the nodes need."""
+    if array.mode != "r" or array.nbytes <= _MOST_SENT_MAPPING_BYTES:
+        return NotImplemented
+    if not os.path.exists(array.filename or ""):
+        return NotImplemented
+    whole = array
+    while isinstance(whole.base, np.memmap):
+        whole = whole.base
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    return depot.array_in_file, (array.filename, offset, *_layout(array))
+
+
+def _label(part: list[Array]) -> str:
+    digest = xxh3_128(repr([len(chunk) for chunk in part]).encode())
+    for chunk in part:
+        digest.update(chunk.data)
+    return digest.hexdigest()

@@ -12,14 +12,16 @@ from typing import Any, NoReturn
 
 from feedline import _core
 from feedline.base import LoaderError, Location, reports
-from feedline.model import Job, pickling
+from feedline.model import Job
 from feedline.pools.process import hygiene, processes, serve, shipped
 from feedline.pools.process.arena import Arena
 from feedline.pools.process.launch import Start
 from feedline.pools.protocol import AT_EXIT_SECONDS, Ending
+from feedline.pools.ray.depot import Delivery, Depot
 from feedline.pools.ray.shift import Relay, Shift
 from feedline.pools.ray.surroundings import NodeSurroundings
 from feedline.pools.ray.wire import Briefing, Reply
+from feedline.shared.store import ranks
 
 _LEAVING_POLL_SECONDS = 0.01
 
@@ -29,8 +31,10 @@ class Foreman:
 
     def __init__(self) -> None:
         hygiene.keep_freed_memory()
+        ranks.is_helper = True
         self._surroundings = NodeSurroundings()
         self._arena = Arena(None)
+        self._depots: dict[int, Depot] = {}  # by loader
         self._shifts: dict[int, Shift] = {}
         self._ended: set[int] = set()
         self._naming = threading.Lock()
@@ -44,13 +48,18 @@ class Foreman:
 
     def begin(self, key: int, briefing: Briefing, *cargo: Any) -> None:
         if shift := self._shift(key):
-            shift.begin(functools.partial(self._start, briefing, cargo))
+            depot = self._depots.setdefault(briefing.loader, Depot())
+            shift.begin(functools.partial(self._start, briefing, depot, [*cargo]), depot)
 
-    def _start(self, briefing: Briefing, cargo: tuple[Any, ...], bell: _core.Channel) -> Relay:
+    def _start(
+        self, briefing: Briefing, depot: Depot, cargo: list[Any], bell: _core.Channel
+    ) -> Relay:
         with self._starting:
             self._surroundings.adopt(briefing.surroundings)
             shipped.import_all(briefing.modules)
-            return Relay(briefing, self._arena, _Launcher(cargo), bell)
+            delivery = depot.take_in(briefing.images, briefing.labels, cargo)
+            cargo.clear()  # so that Ray may drop its own copy
+            return Relay(briefing, self._arena, _Launcher(delivery), bell)
 
     def exchange(self, key: int, number: int, task: bytes | None, listens: bool) -> Reply | None:
         shift = self._shift(key)
@@ -80,6 +89,7 @@ class Foreman:
 
     def forget(self, loader: int) -> None:
         """That loader has gone, and others still use this actor."""
+        self._depots.pop(loader, None)
 
     def leave(self) -> None:
         """Returns once no worker is left, or their time is up."""
@@ -95,8 +105,8 @@ class _Launcher:
 
     cut_connections = False  # they are Ray's, and nothing to the user
 
-    def __init__(self, cargo: tuple[Any, ...]) -> None:
-        self._cargo = cargo
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
 
     @contextlib.contextmanager
     def starting(self, _: Job) -> Iterator[Start]:
@@ -111,12 +121,7 @@ class _Launcher:
         ray = sys.modules["ray"]
         for name in ("get", "put", "wait"):
             setattr(ray, name, _refuse_ray)
-        data, *files = self._cargo
-        fds = [_core.memory_file("paddle_ext-list") for _ in files]
-        for fd, content in zip(fds, files, strict=True):
-            with open(fd, "wb", closefd=False) as file:
-                file.write(content)
-        return pickling.receive(data, fds)
+        return self._delivery.unpack()
 
 
 def _refuse_ray(*_: object, **__: object) -> NoReturn:

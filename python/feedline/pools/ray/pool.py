@@ -1,5 +1,6 @@
 """The pool of workers on a Ray cluster, as the training process runs it."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -43,7 +44,22 @@ class Tenant:
         self.cargo = Cargo(connection)
         self.most_workers = 0  # that have all run at once
         self.has_told_of_crowding = False
+        self.actors: set[Actor] = set()  # all that have worked for it
         lifetime.on_release(self, functools.partial(self.roster.release, self.number))
+
+    def image_stats(self) -> dict[str, int]:
+        """Each actor counts its own hits and misses, and the size of its node's cache."""
+        totals = collections.Counter[str]()
+        sizes: dict[tuple[str | None, str], int] = {}
+        for actor in self.actors:
+            for name, count in actor.image_stats.get(self.number, {}).items():
+                if name in ("hits", "misses"):
+                    totals[name] += count
+                elif not actor.lost:
+                    sizes[actor.node_id, name] = max(count, sizes.get((actor.node_id, name), 0))
+        for (_, name), count in sizes.items():
+            totals[name] += count
+        return totals
 
     @classmethod
     def renewed(cls, tenant: "Tenant | None", job: Job) -> "Tenant":
@@ -89,12 +105,13 @@ class RayPool:
     def _seat(self, identity: Identity, actor: Actor | None = None) -> Seat:
         tenant, cargo, taken = self._tenant, self._cargo, self._taken()
         options = dataclasses.replace(self._job.options, ray_options=None)
-        facts = cargo.modules, self._surroundings, cargo.labels
+        facts = cargo.modules, self._surroundings, cargo.images, cargo.labels
         briefing = Briefing(tenant.number, identity, options, *facts)
         with self._roster.lock:
             actor = actor or self._roster.choose(self._kind, tenant.number, taken, self._may_crowd)
             seat = self._seats[identity.id] = Seat(actor, briefing, cargo.parts, self._arrivals)
         self._workers[seat.key] = identity.id
+        tenant.actors.add(actor)
         if actor in taken and not tenant.has_told_of_crowding:
             tenant.has_told_of_crowding = True
             reports.log.warning(reports.workers_crowded(self._job.policy.workers))

@@ -39,6 +39,7 @@ class Seat:
         self.actor, self.identity, self.key = actor, briefing.identity, next(_keys)
         self.was_kept = not actor.is_pending  # whether the actor was there before this worker
         self.heard = False
+        self._loader = briefing.loader
         self.failure: BaseException | None = None  # of a call
         self.unanswered: deque[bytes] = deque()
         self._tasks_sent = self._replies_read = self._listeners = 0
@@ -78,7 +79,9 @@ class Seat:
             return [Fault(functools.partial(self.actor.explain, failure))]
         events: list[Event] = []
         if reply := call.result():
-            number, clock, self._early[number] = reply
+            number, clock, image_stats, self._early[number] = reply
+            if image_stats and number == max(self._early):
+                self.actor.image_stats[self._loader] = image_stats
             self._clock_offset = min(self._clock_offset, when - clock)
             self._listeners -= 1
         while self._replies_read in self._early:

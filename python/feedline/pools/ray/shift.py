@@ -22,6 +22,7 @@ from feedline.pools.process.arena import Arena
 from feedline.pools.process.pool import ProcessPool
 from feedline.pools.process.wire import CODEC
 from feedline.pools.protocol import Ending, Fault
+from feedline.pools.ray.depot import Depot
 from feedline.pools.ray.wire import PIECE_BYTES, Briefing, Died, Piece, Reply
 
 _LOOK_SECONDS = 0.1
@@ -39,6 +40,7 @@ class Relay(ProcessPool):
         )
         self._channels.append(bell)
         self._reads_all = True
+        self.pid = self._workers[0].pid
 
     def forward(self, task: bytes) -> None:
         self._send(0, task)
@@ -63,12 +65,14 @@ class Shift:
         self._tasks: dict[int, bytes] = {}  # by number
         self._messages = queue.SimpleQueue[tuple[int, Any] | None]()  # each with its size
         self._replies = 0
+        self._depot = Depot()  # an empty one, until it begins
         self._listening = threading.Lock()
         self._ring, self._bell = _bell()
         self._ending: Ending | None = None
         self._thread: threading.Thread | None = None
 
-    def begin(self, start: Callable[[_core.Channel], Relay]) -> None:
+    def begin(self, start: Callable[[_core.Channel], Relay], depot: Depot) -> None:
+        self._depot = depot
         self._thread = threading.Thread(target=self._run, args=(start,), daemon=True)
         self._thread.start()
 
@@ -87,7 +91,7 @@ class Shift:
                 total += entry[0]
                 messages.append(entry[1])
             self._replies += 1
-            return self._replies - 1, monotonic(), messages
+            return self._replies - 1, monotonic(), self._depot.image_stats(), messages
 
     def end(self, ending: Ending) -> None:
         self._ending = ending
@@ -104,6 +108,7 @@ class Shift:
             self._fail(Fault(functools.partial(reports.actor_failed, traceback.format_exc())))
         finally:
             if self.relay:
+                self._depot.keep_caches_of(self.relay.pid)
                 self.relay.close(self._ending or Ending.URGENT)
 
     def _carry(self, relay: Relay) -> None:

@@ -24,6 +24,7 @@ class Briefing(NamedTuple):
     options: Options
     modules: list[str]
     surroundings: Surroundings
+    images: bytes
     labels: list[str]  # of the parts of the cargo
 
 
@@ -38,6 +39,6 @@ class Died(NamedTuple):
     """The worker has a Fault. Only its node can explain that."""
 
 
-# The reply's number, the node's clock, and messages. An outcome is a plain pair of its encoded form
-# and its arrays, since Ray pickles tuples much faster than instances.
-Reply = tuple[int, float, list[Any]]
+# The reply's number, the node's clock, the image cache's counts, and messages. An outcome is a
+# plain pair of its encoded form and its arrays, since Ray pickles tuples much faster than instances.
+Reply = tuple[int, float, dict[str, int] | None, list[Any]]
