@@ -1,5 +1,6 @@
 """Brings the caches to a loader's workers."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -27,6 +28,7 @@ _NO_STATS = {"hits": 0, "misses": 0, "entries": 0, "bytes": 0}
 # The loaders of a program share one image cache for each size, for as long as any of them lives.
 _image_stores = weakref.WeakValueDictionary[int, _cache.Store]()
 _image_store_names: dict[int, str] = {}
+_image_stores_opened = collections.Counter[int]()
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,8 @@ def _close(link: tuple[socket.socket, socket.socket], kept: dict[int, int]) -> N
 def _open_images(size: int) -> Cache:
     if store := _image_stores.get(size):
         return Cache("image_cache", _image_store_names[size], store)
-    if size in _image_store_names:
+    _image_stores_opened[size] += 1
+    if _image_stores_opened[size] == 3:  # twice may be training, and then evaluation
         reports.log.info(reports.image_cache_starts_anew())
     cache = Cache.open("image_cache", size, ranks.circle(), "images")
     _image_stores[size], _image_store_names[size] = cache.store, cache.name
