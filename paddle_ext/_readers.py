@@ -32,6 +32,10 @@ def reader_of(dataset: Any) -> Reader:
     table = _imported("datasets", "Dataset")
     if _indexes_like(kind, table) and kind.__getitems__ is table.__getitems__:
         return _table_reader(dataset) if kind._getitem is table._getitem else Reader(dataset)
+    if kind.__module__ == "paddle.vision.datasets.cifar" and "paddle_ext.vision" in sys.modules:
+        from .vision._cifar import without_pillow
+
+        return Reader(without_pillow(dataset))
     if inspect.iscoroutinefunction(inspect.unwrap(kind.__getitem__)):
         return Reader(dataset, is_async=True)
     return Reader(dataset, dataset.__getitems__ if _getitems_is_in_step(kind) else None)
