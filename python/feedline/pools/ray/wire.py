@@ -40,5 +40,5 @@ class Died(NamedTuple):
 
 
 # The reply's number, the node's clock, the image cache's counts, and messages. An outcome is a
-# plain pair of its encoded form and its arrays, since Ray pickles tuples much faster than instances.
+# plain pair of its encoded form and its arrays, since Ray pickles tuples faster than instances.
 Reply = tuple[int, float, dict[str, int] | None, list[Any]]
