@@ -34,7 +34,8 @@ class Engine:
         self._persistent: Crew | None = None
 
     def summary(self) -> dict[str, Any]:
-        return self.stats.summary(self._pools.shared_memory_bytes) | self._caches.stats()
+        caches = self._caches.stats() | self._pools.remote_stats()
+        return self.stats.summary(self._pools.shared_memory_bytes) | caches
 
     def begin(self, job: Job, sampling: Sampling) -> Epoch:
         """Starts the next epoch."""

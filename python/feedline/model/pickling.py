@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from multiprocessing import context, reduction
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -24,6 +24,8 @@ from feedline.model import paths
 from feedline.model.job import Framework, Job
 
 _MOST_PATH_STEPS = 50
+
+Reducers = dict[type, Any]
 
 # In a worker that was not forked: what came with the job.
 _shipped_classes: dict[type, int] = {}
@@ -136,14 +138,18 @@ class Shipment:
         return self.fds.index(fd)
 
 
+def _code_in_file(code: CodeType, file: str) -> CodeType:
+    return code.replace(co_filename=file)
+
+
 class _JobPickler(cloudpickle.Pickler):
     """Pickles a job, and notes the modules, classes and descriptors that it needs."""
 
-    def __init__(self, file: io.BytesIO, shipment: Shipment, framework: Framework) -> None:
+    def __init__(self, file: io.BytesIO, shipment: Shipment, reducers: Reducers) -> None:
         super().__init__(file)
         self.cleanup = contextlib.ExitStack()  # undoes what pickling has changed in this process
         self._shipment = shipment
-        self._reducers = framework.reducers | {
+        self._reducers = reducers | {
             kind: reducer
             for kind, reducer in reduction.ForkingPickler(io.BytesIO()).dispatch_table.items()
             if getattr(reducer, "__module__", "").startswith("multiprocessing")
@@ -159,6 +165,9 @@ class _JobPickler(cloudpickle.Pickler):
             self._meet(value.__module__)
             if isinstance(value, type) and not is_importable(value):
                 self._shipment.classes[value] = id(value)
+        elif isinstance(value, CodeType) and value.co_filename:
+            # cloudpickle drops the name of the file, which a worker's traceback needs.
+            return _code_in_file, (value.replace(co_filename=""), value.co_filename)
         elif reducer := self._reducers.get(type(value)):
             return reducer(value)
         return super().reducer_override(value)
@@ -182,12 +191,12 @@ def is_shipped(value: object) -> bool:
     return id(value) in getattr(context.get_spawning_popen(), "shared", ())
 
 
-def _pickle(framework: Framework, value: object) -> Shipment:
+def _pickle(framework: Framework, value: object, remote: Reducers | None) -> Shipment:
     shipment, buffer = Shipment(), io.BytesIO()
-    pickler = _JobPickler(buffer, shipment, framework)
+    pickler = _JobPickler(buffer, shipment, framework.reducers | (remote or {}))
     with pickler.cleanup:
         # Locks, shared values and pipes let themselves be pickled only for a new process.
-        context.set_spawning_popen(shipment)  # type: ignore[arg-type]
+        context.set_spawning_popen(shipment if remote is None else None)  # type: ignore[arg-type]
         pickler.cleanup.callback(context.set_spawning_popen, None)
         pickler.dump(framework)
         pickler.dump(value)
@@ -196,12 +205,13 @@ def _pickle(framework: Framework, value: object) -> Shipment:
     return shipment
 
 
-def ship(job: Job) -> Shipment:
+def ship(job: Job, remote: Reducers | None = None) -> Shipment:
+    """`remote` is for another machine, which no descriptor can reach: how bulk gets there."""
     try:
-        return _pickle(job.framework, job)
+        return _pickle(job.framework, job, remote)
     except Exception as error:
         roots = [*job.user_code.items(), ("worker_init_fn", job.worker_init_fn)]
-        culprit = _culprit(job.framework, roots)
+        culprit = _culprit(job.framework, roots, remote)
         raise reports.not_shippable(culprit, job.options.start_method, error) from None
 
 
@@ -214,13 +224,13 @@ def receive(data: bytes, fds: list[int]) -> Job:
     return job
 
 
-def _culprit(framework: Framework, roots: list[paths.Part]) -> str:
+def _culprit(framework: Framework, roots: list[paths.Part], remote: Reducers | None) -> str:
     """Follows whatever fails to pickle inwards, backing out of cycles."""
     seen: dict[int, object] = {}
 
     def fails(value: object) -> bool:
         try:
-            _pickle(framework, value)
+            _pickle(framework, value, remote)
         except Exception:
             return True
         return False

@@ -5,7 +5,6 @@ A node keeps one copy of those for all its workers: see `depot`.
 """
 
 import dataclasses
-import io
 import mmap
 import os
 import pickle
@@ -15,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_128
 
-from feedline.base import reports
 from feedline.model import Array, Job, pickling
 from feedline.pools.ray import depot
 from feedline.pools.ray.cluster import Cluster
@@ -48,7 +46,7 @@ class Cargo:
         job = dataclasses.replace(job, caches=dataclasses.replace(caches, images=None))
         bulk = _Bulk()
         reducers = {np.ndarray: bulk.array, np.memmap: _mapped_file, SharedList: bulk.shared_list}
-        shipment = _ship(job, reducers)
+        shipment = pickling.ship(job, reducers)
         parts = [[np.frombuffer(shipment.data, np.uint8)], bulk.arrays, *bulk.files()]
         labels = [_label(part) for part in parts]
         self._stored = {label: self._stored[label] for label in labels if label in self._stored}
@@ -57,20 +55,6 @@ class Cargo:
                 self._stored[label] = self._cluster.ray.put(part)
         references = [self._stored[label] for label in labels]
         return Load(sorted(shipment.modules), pickle.dumps(caches.images), labels, references)
-
-
-def _ship(job: Job, reducers: dict[type, Any]) -> pickling.Shipment:
-    shipment, buffer = pickling.Shipment(), io.BytesIO()
-    pickler = pickling._JobPickler(buffer, shipment, job.framework)
-    pickler._reducers |= reducers
-    try:
-        with pickler.cleanup:
-            for value in (job.framework, job, shipment.classes):
-                pickler.dump(value.copy() if isinstance(value, dict) else value)
-    except Exception as error:
-        raise reports.not_shippable("The dataset", "ray", error) from None
-    shipment.data = buffer.getvalue()
-    return shipment
 
 
 class _Bulk:

@@ -24,7 +24,6 @@ from feedline.shared.store import circle
 from feedline.shared.store.cache import Cache
 
 _ALIGNMENT_BYTES = 64
-_CACHE_LINK = "/memfd:paddle_ext-cache-"
 
 _arrays: Any = None  # in a worker, the mapping of its job's large arrays
 
@@ -54,7 +53,7 @@ class _File:
 def _node_copy(label: str, chunks: list[Array]) -> _File:
     """Whoever finds the file short fills it, so an actor that dies halfway leaves no harm."""
     size = sum(padded(len(chunk)) for chunk in chunks)
-    copy = _File(_open_file(f"paddle_ext-cargo-{label}"))
+    copy = _File(circle.Circle("").open_file(f"paddle_ext-cargo-{label}"))
     fcntl.flock(copy.fd, fcntl.LOCK_EX)
     try:
         if os.fstat(copy.fd).st_size < size:
@@ -65,20 +64,6 @@ def _node_copy(label: str, chunks: list[Array]) -> _File:
     finally:
         fcntl.flock(copy.fd, fcntl.LOCK_UN)
     return copy
-
-
-def _open_file(name: str) -> int:
-    with circle._turn(name):
-        for pid in circle.Circle("")._processes():
-            with contextlib.suppress(OSError):
-                for number in os.listdir(f"/proc/{pid}/fd"):
-                    with contextlib.suppress(OSError):
-                        if (
-                            os.readlink(path := f"/proc/{pid}/fd/{number}")
-                            == f"/memfd:{name} (deleted)"
-                        ):
-                            return os.open(path, os.O_RDWR)
-        return _core.memory_file(name)
 
 
 class Depot:
@@ -100,12 +85,10 @@ class Depot:
 
     def keep_caches_of(self, pid: int) -> None:
         """A cached function's store is opened by the workers, and would end with them."""
-        with contextlib.suppress(OSError):
-            for number in os.listdir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if os.readlink(path := f"/proc/{pid}/fd/{number}").startswith(_CACHE_LINK):
-                        store = _File(os.open(path, os.O_RDWR))
-                        self._stores.setdefault(os.fstat(store.fd).st_ino, store)
+        for path in circle.memory_files_of(pid, circle.STORE_PREFIX):
+            with contextlib.suppress(OSError):
+                store = _File(os.open(path, os.O_RDWR))
+                self._stores.setdefault(os.fstat(store.fd).st_ino, store)
 
     def image_stats(self) -> dict[str, int] | None:
         return self._images.stats() if self._images else None

@@ -19,17 +19,31 @@ from feedline import _cache, _core
 
 # Whoever holds the turn for longer than this has been stopped. At worst there are two stores then.
 _PATIENCE_SECONDS = 2
+STORE_PREFIX = "paddle_ext-cache-"
 
 
 def store_name(*purpose: object) -> str:
     """The prefix tells a forked worker's cures that the file is one of the loader's own."""
-    return "paddle_ext-cache-" + hashlib.sha256(ascii(purpose).encode()).hexdigest()[:32]
+    return STORE_PREFIX + hashlib.sha256(ascii(purpose).encode()).hexdigest()[:32]
+
+
+def _private_file(name: str) -> int:
+    os.fchmod(fd := _core.memory_file(name), 0o600)
+    return fd
+
+
+def memory_files_of(pid: int, prefix: str) -> Iterator[str]:
+    """The paths in /proc of those whose name begins so."""
+    with contextlib.suppress(OSError):  # it has ended, or does not let us look
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.readlink(path := f"/proc/{pid}/fd/{number}").startswith(f"/memfd:{prefix}"):
+                    yield path
 
 
 def create(name: str, capacity: int) -> _cache.Store:
-    fd = _core.memory_file(name)
+    fd = _private_file(name)
     try:
-        os.fchmod(fd, 0o600)
         return _cache.Store(fd, capacity)
     finally:
         os.close(fd)
@@ -53,7 +67,8 @@ class Circle:
 
     def open(self, name: str, capacity: int) -> _cache.Store:
         with _turn(name):
-            for store in self._existing(name, capacity):
+            for fd in self._existing(name):
+                store = _cache.Store(fd, capacity)
                 # A store that has known another process as our rank belongs to an earlier job.
                 if self.member is None or store.enrol(*self.member):
                     return store
@@ -62,15 +77,20 @@ class Circle:
                 store.enrol(*self.member)
             return store
 
-    def _existing(self, name: str, capacity: int) -> Iterator[_cache.Store]:
-        """Oldest first, so that all who look agree."""
+    def open_file(self, name: str) -> int:
+        """The same for a plain memory file, which starts empty. The caller closes it."""
+        with _turn(name):
+            for fd in self._existing(name):
+                return os.dup(fd)
+            return _private_file(name)
+
+    def _existing(self, name: str) -> Iterator[int]:
+        """Oldest first, so that all who look agree. Each descriptor is closed after its turn."""
         wanted, found = f"/memfd:{name} (deleted)", []
         for pid in self._processes():
-            with contextlib.suppress(OSError):  # it has ended, or does not let us look
-                for number in os.listdir(f"/proc/{pid}/fd"):
-                    with contextlib.suppress(OSError):
-                        if os.readlink(path := f"/proc/{pid}/fd/{number}") == wanted:
-                            found.append((os.stat(path).st_ino, path))
+            for path in memory_files_of(pid, name):
+                with contextlib.suppress(OSError):
+                    found.append((os.stat(path).st_ino, path))
         for _, path in sorted(found):
             with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
                 # The number may stand for another file by now. O_PATH pins it without opening it.
@@ -78,7 +98,7 @@ class Circle:
                 pinned = f"/proc/self/fd/{pin}"
                 if os.readlink(pinned) == wanted and os.fstat(pin).st_uid == os.geteuid():
                     cleanup.callback(os.close, fd := os.open(pinned, os.O_RDWR))
-                    yield _cache.Store(fd, capacity)
+                    yield fd
 
     def _processes(self) -> Iterator[int]:
         parents = {}
