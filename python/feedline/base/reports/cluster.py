@@ -94,7 +94,7 @@ def not_placed(shortage: Shortage, at: Location) -> LoaderError:
             f"Add nodes, or lower {option('num_workers')}, which counts for each rank.",
             f"Or let workers share CPUs. {pass_option('ray_options', {'num_cpus': 0.5})}.",
             "`ray status` shows what is in use. One node must meet all of a worker's ray_options.",
-            f"If the cluster grows by itself, set {option('timeout')} to the time that that takes.",
+            f"If the cluster grows by itself, set {option('timeout')} to the time it needs.",
         )
     )
 

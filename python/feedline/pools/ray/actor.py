@@ -28,7 +28,7 @@ class Kind:
         cpus = 0 if cluster.is_ours else 1
         self.options: dict[str, Any] = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **given}
         own = dict(given.get("runtime_env") or {})
-        variables = wire.DIRECT_REPLIES | own.get("env_vars", {})
+        variables = wire.ACTOR_VARIABLES | own.get("env_vars", {})
         self.options["runtime_env"] = own | {"env_vars": variables}
         of_job = cluster.ray.get_runtime_context().runtime_env
         self.runtime_env = dict(of_job) | own

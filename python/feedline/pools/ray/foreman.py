@@ -61,11 +61,13 @@ class Foreman:
             cargo.clear()  # so that Ray may drop its own copy
             return Relay(briefing, self._arena, _Launcher(delivery), bell)
 
-    def exchange(self, key: int, number: int, task: bytes | None, listens: bool) -> Reply | None:
+    def exchange(
+        self, key: int, first: int, tasks: list[bytes], hoped: int
+    ) -> Reply | bytes | None:
         shift = self._shift(key)
-        if shift and task is not None:
-            shift.submit(number, task)
-        return shift.listen() if shift and listens else None
+        if shift and tasks:
+            shift.submit(first, tasks)
+        return shift.listen(hoped) if shift and hoped else None
 
     def inspect(self, key: int) -> Location | None:
         shift = self._shift(key)

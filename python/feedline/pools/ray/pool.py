@@ -15,6 +15,7 @@ from feedline import _core
 from feedline.base import Location, lifetime, reports
 from feedline.model import Generators, Identity, Job
 from feedline.model.messages import Deferred, Task
+from feedline.pools.process import hygiene
 from feedline.pools.process.wire import CODEC
 from feedline.pools.protocol import BOOT_SECONDS, Ending, Event, Fault, successor
 from feedline.pools.ray import cluster
@@ -23,11 +24,12 @@ from feedline.pools.ray.cargo import Cargo
 from feedline.pools.ray.roster import Roster
 from feedline.pools.ray.seat import Arrivals, Seat
 from feedline.pools.ray.surroundings import Surroundings
-from feedline.pools.ray.wire import Briefing
+from feedline.pools.ray.wire import QUICK_SECONDS, Briefing
 
-# How long a new actor is waited for: if the worker could share another instead; if the cluster
-# had no room for it; and further, if Ray has packages to install first.
-_SHARING_SECONDS, NO_ROOM_SECONDS, _INSTALLING_SECONDS = 10, 10, 600
+# How long a new actor is waited for:
+_SHORT_SECONDS = 10  # if the cluster is too small, or the worker could share another actor
+_BUSY_SECONDS = 30  # if others hold the resources, which they may be about to give back
+_INSTALLING_SECONDS = 600  # if Ray has packages to install first
 _INSTALLED_FIELDS = {"pip", "uv", "conda", "container", "image_uri"}
 _ROLL_CALL_SECONDS = 0.2
 _SPARE_BLOCKS = 4
@@ -42,6 +44,7 @@ class Tenant:
     def __init__(self, connection: cluster.Cluster) -> None:
         self.roster, self.number = _roster(connection), next(_numbers)
         self.cargo = Cargo(connection)
+        hygiene.keep_freed_memory()  # Ray receives each batch into several new buffers
         self.most_workers = 0  # that have all run at once
         self.has_told_of_crowding = False
         self.actors: set[Actor] = set()  # all that have worked for it
@@ -79,7 +82,7 @@ class RayPool:
         self._workers: dict[int, int] = {}  # by the key of their seat
         self._arrivals = Arrivals()
         self._memory = _core.Memory(spare_blocks=_SPARE_BLOCKS)
-        self._next_roll_call = self._placed_at = monotonic()
+        self._next_roll_call = self._placed_at = self._left_at = monotonic()
         self._placed = 0
         with self._roster.lock:
             kind = self._kind = self._roster.kind_for(job)
@@ -132,12 +135,29 @@ class RayPool:
         seat = self._seat(old.identity, actor)
         for task in old.unanswered:
             seat.submit(task)
+        seat.flush()
 
     def submit(self, worker: int, task: Task | Deferred) -> None:
-        self._seats[worker].submit(CODEC.encode(task, cloudpickle.dumps))
+        seat = self._seats[worker]
+        seat.submit(CODEC.encode(task, cloudpickle.dumps))
+        if not seat.is_quick or self._job.policy.samples_in_flight:
+            seat.flush()
+        self._flush(waits=False)
+        self._left_at = monotonic()
+
+    def _flush(self, waits: bool) -> None:
+        """Tasks for quick batches share a call, if the loop is so quick that more will soon come.
+
+        Before a wait, a worker gets them once they are as many as it still has.
+        """
+        is_hurried = monotonic() - self._left_at < QUICK_SECONDS
+        for seat in self._seats.values() if waits or not is_hurried else ():
+            if seat.unsent and (not is_hurried or 2 * len(seat.unsent) >= len(seat.unanswered)):
+                seat.flush()
 
     def poll(self, awaited: int | None, seconds: float) -> list[tuple[int, Event]]:
         events: list[tuple[int, Event]] = []
+        self._flush(waits=seconds > 0)
         with contextlib.suppress(queue.Empty):
             while True:
                 key, when, call = self._arrivals.get(timeout=seconds)
@@ -152,6 +172,7 @@ class RayPool:
         if monotonic() > self._next_roll_call and self._seats:
             self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
             events += self._call_roll()
+        self._left_at = monotonic()
         return events
 
     def _was_lost_while_idle(self, seat: Seat) -> bool:
@@ -173,13 +194,12 @@ class RayPool:
         for worker in waiting:
             actor = self._seats[worker].actor
             waited = now - max(self._placed_at, actor.asked_at)
-            if waited > _SHARING_SECONDS:
-                shared = self._roster.to_share(self._kind, self._taken(), self._may_crowd)
-                if shared:
-                    actor.has_room = False
-                    self._move(worker, shared)
-                    continue
-            if waited > (patience := self._patience(actor)):
+            if waited < _SHORT_SECONDS:
+                continue
+            if shared := self._roster.to_share(self._kind, self._taken(), self._may_crowd):
+                actor.has_room = False
+                self._move(worker, shared)
+            elif waited > (patience := self._patience(actor)):
                 actor.has_room = False
                 shortage = self._roster.shortage(self._kind, size, placed, patience)
                 return [(worker, Fault(functools.partial(reports.not_placed, shortage)))]
@@ -187,7 +207,8 @@ class RayPool:
 
     def _patience(self, actor: Actor) -> float:
         if not actor.has_room:  # a longer timeout gives an autoscaler its time
-            return max(NO_ROOM_SECONDS, self._job.options.timeout)
+            hopeless = self._roster.is_too_small(self._kind, self._job.policy.workers)
+            return max(_SHORT_SECONDS if hopeless else _BUSY_SECONDS, self._job.options.timeout)
         installs = _INSTALLED_FIELDS & self._kind.runtime_env.keys()
         return _INSTALLING_SECONDS if installs else BOOT_SECONDS
 

@@ -26,6 +26,8 @@ class Roster:
         self._actors: list[Actor] = []
         self._kinds: list[Kind] = []
         self._suspects: dict[str, float] = {}  # nodes on which an actor was lost, and when
+        self._free: dict[str, float] = {}  # resources, when no actor of ours was starting
+        self._newcomers: list[dict[str, float]] = []  # the needs of those asked for since
 
     def kind_for(self, job: Job) -> Kind:
         given = dict(job.options.ray_options or {})
@@ -53,6 +55,7 @@ class Roster:
             for each in idle:  # they are of other kinds, and are started again when needed
                 self._end(each)
         self._actors.append(actor := Actor(kind, has_room, suspects if has_room else []))
+        self._newcomers.append(kind.needs)
         return actor
 
     def to_share(self, kind: Kind, taken: list[Actor], may_crowd: bool) -> Actor | None:
@@ -72,18 +75,27 @@ class Roster:
     def _room(self, kind: Kind, suspects: list[str]) -> float:
         """For how many more actors there are surely resources."""
         ray = self.cluster.ray
-        free = ray.available_resources() if kind.needs else {}
+        if not kind.needs:
+            return 1
+        # What Ray reports may or may not allow for actors that are starting, so we count those.
+        if not any(each.is_pending for each in self._actors):
+            self._free, self._newcomers = ray.available_resources(), []
         nodes = ray.nodes() if suspects else []
         alive = [node for node in nodes if node["Alive"]]
         if suspects and all(node["NodeID"] in suspects for node in alive):
             return 0
         claims: list[Any] = [node["Resources"] for node in alive if node["NodeID"] in suspects]
-        claims += [each.kind.needs for each in self._actors if each.is_pending]
+        claims += self._newcomers
         fitting = [
-            (free.get(name, 0) - sum(claim.get(name, 0) for claim in claims)) / amount
+            (self._free.get(name, 0) - sum(claim.get(name, 0) for claim in claims)) / amount
             for name, amount in kind.needs.items()
         ]
-        return min(fitting, default=1)
+        return float(min(fitting))
+
+    def is_too_small(self, kind: Kind, workers: int) -> bool:
+        """Whether the cluster would not do even if nobody else used it."""
+        total = self.cluster.ray.cluster_resources()
+        return any(workers * amount > total.get(name, 0) for name, amount in kind.needs.items())
 
     def shortage(self, kind: Kind, workers: int, placed: int, seconds: float) -> reports.Shortage:
         ray = self.cluster.ray

@@ -1,10 +1,9 @@
 """One worker on an actor, as the training process sees it.
 
-Ray has only calls and their results. A call brings the actor a task, if there is one, and may then
-listen: it waits there, and returns the worker's next messages. We keep a listener for each task
-that is unanswered, up to a limit, so that a batch usually costs one call and travels as soon as it
-is made. Calls run on several threads and can overtake each other, so tasks and replies have
-numbers.
+Ray has only calls and their results. A call brings the actor some tasks, and may then listen: it
+waits there, and returns the worker's next messages. We keep enough listeners for the unanswered
+tasks, up to a limit, so that a batch costs at most one call and travels as soon as it is made.
+Calls run on several threads and can overtake each other, so tasks and replies have numbers.
 """
 
 import functools
@@ -23,9 +22,9 @@ from feedline.model.messages import Alive, Loaded
 from feedline.pools.process.wire import CODEC
 from feedline.pools.protocol import Ending, Event, Fault
 from feedline.pools.ray.actor import LISTENERS_PER_SEAT, Actor
-from feedline.pools.ray.wire import Briefing, Died, Piece, Reply
+from feedline.pools.ray.wire import QUICK_SECONDS, SMALL_BYTES, Briefing, Died, Piece
 
-Arrivals = queue.SimpleQueue[tuple[int, float, Future[Reply | None]]]  # the seat's key, and when
+Arrivals = queue.SimpleQueue[tuple[int, float, Future[Any]]]  # the seat's key, and when
 
 _keys = itertools.count()
 
@@ -42,7 +41,10 @@ class Seat:
         self._loader = briefing.loader
         self.failure: BaseException | None = None  # of a call
         self.unanswered: deque[bytes] = deque()
-        self._tasks_sent = self._replies_read = self._listeners = 0
+        self._tasks_sent = self._replies_read = 0
+        self.unsent: list[bytes] = []
+        self.is_quick = False  # whether its last batch cost much less than a call does
+        self._listeners: dict[Future[Any], int] = {}  # with how many outcomes each hopes for
         self._early: dict[int, list[Any]] = {}
         self._pieces: list[Any] = []
         self._pid: int | None = None
@@ -57,20 +59,33 @@ class Seat:
 
     def submit(self, task: bytes) -> None:
         self.unanswered.append(task)
-        self._tasks_sent += 1
-        if not self._over:
-            self._call(self._tasks_sent - 1, task)
+        self.unsent.append(task)
 
-    def _lacks_listeners(self) -> bool:
-        return self._listeners < min(len(self.unanswered), LISTENERS_PER_SEAT) and not self._over
+    def flush(self) -> None:
+        tasks, self.unsent = self.unsent, []
+        if tasks and not self._over:
+            self._tasks_sent += len(tasks)
+            self._call(tasks)
+            self._add_listeners()
 
-    def _call(self, number: int, task: bytes | None) -> None:
-        listens = self._lacks_listeners()
-        self._listeners += listens
-        call = self.actor.call("exchange", self.key, number, task, listens)
+    def _unheeded(self) -> int:
+        """How many outcomes another listener could hope for."""
+        if self._over or len(self._listeners) == LISTENERS_PER_SEAT:
+            return 0
+        return max(len(self.unanswered) - len(self.unsent) - sum(self._listeners.values()), 0)
+
+    def _add_listeners(self) -> None:
+        while self._unheeded():
+            self._call([])
+
+    def _call(self, tasks: list[bytes]) -> None:
+        hoped = self._unheeded() if self.is_quick else min(self._unheeded(), 1)
+        call = self.actor.call("exchange", self.key, self._tasks_sent - len(tasks), tasks, hoped)
+        if hoped:
+            self._listeners[call] = hoped
         call.add_done_callback(self._note_arrival)
 
-    def read(self, when: float, call: Future[Reply | None], memory: _core.Memory) -> list[Event]:
+    def read(self, when: float, call: Future[Any], memory: _core.Memory) -> list[Event]:
         """What follows from a call that has returned. Batches are copied into `memory`."""
         if self._over:
             return []
@@ -79,16 +94,16 @@ class Seat:
             return [Fault(functools.partial(self.actor.explain, failure))]
         events: list[Event] = []
         if reply := call.result():
+            reply = pickle.loads(reply) if type(reply) is bytes else reply
             number, clock, image_stats, self._early[number] = reply
             if image_stats and number == max(self._early):
                 self.actor.image_stats[self._loader] = image_stats
             self._clock_offset = min(self._clock_offset, when - clock)
-            self._listeners -= 1
+            del self._listeners[call]
         while self._replies_read in self._early:
             events += [self._open(each, memory) for each in self._early.pop(self._replies_read)]
             self._replies_read, self.heard = self._replies_read + 1, True
-        while self._lacks_listeners():
-            self._call(0, None)
+        self._add_listeners()
         return events
 
     def _open(self, message: Any, memory: _core.Memory) -> Event:
@@ -109,6 +124,8 @@ class Seat:
         event = CODEC.decode(data, lambda _: arrays)
         if type(event) is Loaded:
             event.started += self._clock_offset
+            seconds = event.fetch_seconds + event.collate_seconds
+            self.is_quick = seconds < QUICK_SECONDS and event.nbytes < SMALL_BYTES
         return event
 
     def _explain_death(self, at: Location) -> LoaderError:

@@ -23,9 +23,18 @@ from feedline.pools.process.pool import ProcessPool
 from feedline.pools.process.wire import CODEC
 from feedline.pools.protocol import Ending, Fault
 from feedline.pools.ray.depot import Depot
-from feedline.pools.ray.wire import PIECE_BYTES, Briefing, Died, Piece, Reply
+from feedline.pools.ray.wire import (
+    PIECE_BYTES,
+    QUICK_SECONDS,
+    SMALL_BYTES,
+    Briefing,
+    Died,
+    Piece,
+    Reply,
+)
 
 _LOOK_SECONDS = 0.1
+_FULL_REPLY_BYTES = 2 << 20
 
 
 class Relay(ProcessPool):
@@ -76,22 +85,28 @@ class Shift:
         self._thread = threading.Thread(target=self._run, args=(start,), daemon=True)
         self._thread.start()
 
-    def submit(self, number: int, task: bytes) -> None:
-        self._tasks[number] = task
+    def submit(self, first: int, tasks: list[bytes]) -> None:
+        self._tasks.update(enumerate(tasks, first))
         self._ring.send(b"")
 
-    def listen(self) -> Reply | None:
-        """Waits for a message, and takes what others are ready. None once the shift has ended."""
+    def listen(self, hoped: int) -> Reply | bytes | None:
+        """Waits for one message, and briefly for up to `hoped`. None once the shift has ended."""
         with self._listening:
             messages, total = list[Any](), 0
-            while not messages or (total < PIECE_BYTES and not self._messages.empty()):
-                if (entry := self._messages.get()) is None:
-                    self._messages.put(None)  # for the next listener
-                    return None
-                total += entry[0]
-                messages.append(entry[1])
+            with contextlib.suppress(queue.Empty):
+                while total < _FULL_REPLY_BYTES:
+                    patience = 2 * QUICK_SECONDS if len(messages) < hoped else 0
+                    if (
+                        entry := self._messages.get(timeout=patience if messages else None)
+                    ) is None:
+                        self._messages.put(None)  # for the next listener
+                        return None
+                    total += entry[0]
+                    messages.append(entry[1])
             self._replies += 1
-            return self._replies - 1, monotonic(), self._depot.image_stats(), messages
+            reply = self._replies - 1, monotonic(), self._depot.image_stats(), messages
+        # Ray's own pickling copies less, but takes longer over each array.
+        return reply if total >= SMALL_BYTES * len(messages) else pickle.dumps(reply, -1)
 
     def end(self, ending: Ending) -> None:
         self._ending = ending

@@ -6,11 +6,16 @@ from feedline.model import Array, Identity
 from feedline.model.options import Options
 from feedline.pools.ray.surroundings import Surroundings
 
+# A call costs about this long, so batches and steps that take less share their calls.
+QUICK_SECONDS = 0.001
+SMALL_BYTES = 256 << 10
 # A larger message travels in pieces of this size.
 PIECE_BYTES = 64 << 20
-# Ray puts a reply of over 100 kB into its object store, from which it is fetched only on demand,
-# can spill to disk, and is lost with its node. Under these settings an actor sends it directly.
-DIRECT_REPLIES = {
+ACTOR_VARIABLES = {
+    # Each of an actor's many threads would otherwise fault in memory of its own for its replies.
+    "MALLOC_ARENA_MAX": "1",
+    # Ray puts a reply of over 100 kB into its object store, from which it is fetched only on
+    # demand, can spill to disk, and is lost with its node. With these an actor sends it directly.
     "RAY_max_direct_call_object_size": str(4 * PIECE_BYTES),
     "RAY_task_rpc_inlined_bytes_limit": str(4 * PIECE_BYTES),
 }
