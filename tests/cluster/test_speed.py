@@ -1,0 +1,138 @@
+"""Prints the figures of docs/performance.md. It asserts only that all the samples have come."""
+
+import contextlib
+import statistics
+import time
+
+import numpy as np
+import psutil
+import pytest
+import ray
+
+from cluster import nodes
+from paddle_ext.io import DataLoader
+
+TURNS = 3
+WORKERS = 2
+
+
+class Images:
+    batch_size = 32
+
+    def __init__(self, dtype, length):
+        self.dtype, self.length = dtype, length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return {"image": np.full((3, 224, 224), index % 251, self.dtype), "label": index}
+
+
+class Tokens:
+    batch_size = 32
+
+    def __len__(self):
+        return 64_000
+
+    def __getitem__(self, index):
+        ids = np.full(128, index, np.int64)
+        return {"input_ids": ids, "attention_mask": np.ones_like(ids), "label": index}
+
+
+class Sleepy:
+    """As slow as a detection reader, without using the cores that this machine lacks."""
+
+    seconds, batch_size = 0.02, 8
+
+    def __len__(self):
+        return 32 * self.batch_size * 40
+
+    def __getitem__(self, index):
+        time.sleep(self.seconds)
+        return {"values": np.full(256, index, np.float32), "label": index}
+
+
+class Load:
+    """The same work as a stage of Ray Data."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __call__(self, rows):
+        samples = [self.dataset[index] for index in rows["id"].tolist()]
+        return {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
+
+
+def ray_data(dataset, batches_per_block):
+    size = dataset.batch_size
+    rows = ray.data.range(
+        len(dataset), override_num_blocks=len(dataset) // size // batches_per_block
+    )
+    pool = ray.data.ActorPoolStrategy(size=WORKERS)
+    rows = rows.map_batches(Load, fn_constructor_args=[dataset], batch_size=size, compute=pool)
+    return rows.iter_batches(batch_size=size, prefetch_batches=4)
+
+
+def measure(batches, dataset):
+    """Samples a second, and this process's CPU time a batch, with the start of workers left out."""
+    labels, marks = [], []
+    for batch in batches:
+        labels += np.asarray(batch["label"]).tolist()
+        marks.append((time.perf_counter(), time.process_time(), len(labels)))
+    assert sorted(labels) == list(range(len(dataset)))
+    seconds, cpu, samples = np.subtract(marks[-1], marks[len(marks) // 5])
+    return samples / seconds, cpu / samples * dataset.batch_size
+
+
+@pytest.mark.parametrize(
+    "name, dataset, block_sizes",
+    [
+        ("uint8 images", Images(np.uint8, 9600), [1, 10]),
+        ("float32 images", Images(np.float32, 2560), [1, 4]),
+        ("token dicts", Tokens(), [10, 100]),
+    ],
+    ids=["uint8", "float32", "tokens"],
+)
+def test_beside_ray_data(pair, name, dataset, block_sizes, capsys):
+    """Ray Data's figure is that of its better size of block."""
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    loader = DataLoader(
+        dataset, batch_size=dataset.batch_size, num_workers=WORKERS, start_method="ray"
+    )
+    ours, theirs = [], {size: [] for size in block_sizes}
+    for _ in range(TURNS):
+        ours.append(measure(loader, dataset))
+        for size, rates in theirs.items():
+            rates.append(measure(ray_data(dataset, size), dataset)[0])
+    rate, cpu = np.median(ours, axis=0)
+    peers = {size: round(statistics.median(rates)) for size, rates in theirs.items()}
+    with capsys.disabled():
+        print(
+            f"\n{name}: {rate:,.0f} samples/s, {rate / max(peers.values()):.2f}x Ray Data"
+            f" (by batches a block: {peers}); {cpu * 1000:.2f} ms of the training process's CPU a batch"
+        )
+
+
+def test_scaling(head, capsys):
+    dataset, workers = Sleepy(), 32
+    with nodes.running(4, workers // 4) as started:
+        loader = DataLoader(
+            dataset, batch_size=dataset.batch_size, num_workers=workers, start_method="ray"
+        )
+        measure(loader, dataset)  # 32 actors import Paddle on this machine's few cores
+        assert [len(node.workers()) for node in started] == [workers // 4] * 4
+        for delay in (0, 0.005):
+            with contextlib.ExitStack() as links:
+                for node in started if delay else ():
+                    links.enter_context(node.delayed(delay))
+                began = time.perf_counter()
+                rate, _ = measure(loader, dataset)
+                whole = len(dataset) / (time.perf_counter() - began)
+            limit = workers / dataset.seconds
+            with capsys.disabled():
+                print(
+                    f"\n{workers} workers on 4 nodes, {delay * 1000:g} ms each way: {rate:,.0f}"
+                    f" samples/s, {rate / limit:.0%} of the limit; {whole / limit:.0%} over the whole"
+                    f" epoch ({psutil.cpu_count()} cores)"
+                )
