@@ -5,13 +5,10 @@
 #include <algorithm>
 #include <tuple>
 
+#include "os/huge_pages.h"
+
 namespace feedline {
 namespace {
-
-// Older C libraries do not name these madvise() requests. A kernel that lacks one refuses it, which
-// is harmless.
-constexpr int kAdvisePopulateRead = 22;
-constexpr int kAdviseCollapse = 25;
 
 constexpr uint64_t kSmallestWindowBytes = 64 << 20;
 constexpr uint64_t kSmallLaneBytes = 1 << 20;  // a lane gets huge pages only beyond this size
@@ -86,24 +83,12 @@ bool LaneFile::make_ready(Range range, bool huge) {
   update(range, [](Granule& granule, uint32_t) {
     granule.pages = std::max(granule.pages, Pages::kPossible);
   });
-  if (huge && !collapse(range)) return false;
+  if (huge) {
+    huge_pages_work_ = ask_for_huge_pages(fd_.get(), window_->data(), range.offset, range.size);
+  }
   if (!reserve_pages(fd_.get(), range.offset, range.size)) return false;
   madvise(data, range.size, kAdvisePopulateRead);
   mark(range, Pages::kReady);
-  return true;
-}
-
-// Backs the range with huge pages, by reserving one small page in each and asking the kernel to
-// collapse them. That is ten times quicker than reserving all the small pages, and workers that are
-// forked later need not fault them in one by one.
-bool LaneFile::collapse(Range range) {
-  char* data = window_->data();
-  for (uint64_t end = range.end(); end > range.offset; end -= kHugePageBytes) {
-    if (!reserve_pages(fd_.get(), end - kPageBytes, kPageBytes)) return false;
-    madvise(data + end - kPageBytes, kPageBytes, kAdvisePopulateRead);
-  }
-  // EAGAIN only means that a page was busy. Any other error would recur, so it ends the attempts.
-  huge_pages_work_ = !madvise(data + range.offset, range.size, kAdviseCollapse) || errno == EAGAIN;
   return true;
 }
 

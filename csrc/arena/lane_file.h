@@ -57,7 +57,6 @@ class LaneFile {
   void update(Range range, Change change);
   void mark(Range range, Pages pages);
   bool make_ready(Range range, bool huge);
-  bool collapse(Range range);
   bool remove_through_mapping(Range range);
   bool punch_hole(Range range);
   void cut_off_absent_end();
