@@ -45,7 +45,7 @@ def plain(name: str, value: Any) -> Any:
     """Checks an option's value, and gives it a form that means the same in any process."""
     if name not in DECLARED:
         raise reports.not_an_outside_option(name, list(DECLARED))
-    value = Options.checked(name, value)
+    given, value = value, Options.checked(name, value)
     if value is None:
         return None
     if name == "shared_memory_dir":
@@ -55,7 +55,11 @@ def plain(name: str, value: Any) -> Any:
             return json.loads(json.dumps(value))
         except TypeError as error:
             raise reports.not_plain_data(name, error) from None
-    return {"timeout": float, "in_order": bool}.get(name, type(value))(value)
+    if isinstance(given, str):
+        return given  # a size is shown as the user wrote it
+    if name == "timeout":
+        return int(value) if float(value).is_integer() else float(value)
+    return bool(value) if name == "in_order" else value
 
 
 settings = Settings(**json.loads(os.environ.get(_VARIABLE, "{}")))

@@ -48,11 +48,12 @@ for package, name in [("paddle_ext", "py.typed"), ("feedline", "py.typed"), ("fe
     assert (files(package) / name).is_file(), name
 PYTHON
 
-# check PREFIX: nothing else is on the PATH, so no compiler either.
+# check PREFIX: the PATH has no compiler, only the two tools that importing Paddle runs.
+mkdir tools && ln -s "$(command -v cat)" "$(command -v grep)" tools
 check() {
-  PATH=$1/bin "$1/bin/paddle-ext" --version
-  PATH=$1/bin "$1/bin/paddle-ext" run --max-skipped 1 --image-cache 1MB train.py
-  PATH=$1/bin "$1/bin/paddle-ext" doctor --seconds 0.2 --max-skipped 1 train.py 2>log | grep Bottleneck || { cat log; exit 1; }
+  PATH=$1/bin:$work/tools "$1/bin/paddle-ext" --version
+  PATH=$1/bin:$work/tools "$1/bin/paddle-ext" run --max-skipped 1 --image-cache 1MB train.py
+  PATH=$1/bin:$work/tools "$1/bin/paddle-ext" doctor --seconds 0.2 --max-skipped 1 train.py 2>log | grep Bottleneck || { cat log; exit 1; }
 }
 
 "$python" -m venv venv

@@ -3,11 +3,12 @@
 import collections
 import contextlib
 import functools
+import itertools
 import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Client, Connection
 from typing import Any, NoReturn
 
@@ -60,15 +61,15 @@ class Interception:
             return lambda step: step()  # the examined dataset or sampler has a loader of its own
         if self._chosen in (None, loader._origin.number):
             self._end(functools.partial(examine, loader))
-        return functools.partial(self._step_of_another, loader._origin.number, [])
+        return functools.partial(self._step_of_another, loader._origin.number, itertools.count())
 
-    def _step_of_another(self, number: int, calls: list[None], step: Step) -> Any:
-        calls.append(None)
-        if len(calls) == 1:  # this is iter(), which suites call long before they train
+    def _step_of_another(self, number: int, calls: Iterator[int], step: Step) -> Any:
+        call = next(calls)
+        if call == 0:  # this is iter(), which suites call long before they train
             return step()
         if self._patient is not None:
             self._end(functools.partial(examine, self._patient))
-        if len(calls) > 2:
+        if call > 1:
             raise StopIteration
         if not self._epochs:
             sys.addaudithook(self._stop_at_a_write)

@@ -40,11 +40,14 @@ def test_the_command_gives_a_script_what_python_does(tmp_path, options, target):
     words = [*target, "--help", "-m", "--seed", "--", "a b"]
     plain, ours = (
         python(*options, *runner, *words, cwd=tmp_path, expect=6, PYTHONPATH=path)
-        for runner in ([], ["bin/paddle-ext", "run", "--seed=1", "--no-in-order"])
+        for runner in (
+            [],
+            ["bin/paddle-ext", "run", "--image-cache=1GB", "--timeout", "5", "--no-in-order"],
+        )
     )
     assert ours.stdout == plain.stdout and ("the user" in ours.stdout) == ("-m" in target)
     (line,) = ours.stderr.splitlines()
-    assert "switch is on" in line and line.endswith("--seed 1 --no-in-order")
+    assert "switch is on" in line and line.endswith("--image-cache 1GB --timeout 5 --no-in-order")
 
 
 def test_a_shell_script_runs_and_its_signal_is_the_commands(tmp_path):
