@@ -13,7 +13,6 @@ from paddle import io
 
 from feedline import (
     NOT_GIVEN,
-    Engine,
     LoaderError,
     Options,
     SharedList,
@@ -26,14 +25,14 @@ from feedline import (
 
 from . import _sampling, _watching
 from ._dealing import LazyBatchSampler
+from ._epochs import begin_epoch, engine_of
 from ._iterator import DataLoaderIterator, hide_internals
-from ._jobs import job_of, ready_job
-from ._options import tell_what_is_passed_over
+from ._jobs import job_of
 from ._outside import settings
 from ._paddle import StockDataLoader, concrete_place
 from ._streams import adapter_for, is_stream
 
-__all__ = ["DataLoader", "StockDataLoader", "begin_epoch", "engine_of", "job_of"]
+__all__ = ["DataLoader", "StockDataLoader"]
 
 
 P = ParamSpec("P")
@@ -233,17 +232,3 @@ def _check_places(places: Any) -> None:
             concrete_place(place)
     except ValueError as error:
         raise ValueError(f"places={places!r} is not usable: {error}") from None
-
-
-def begin_epoch(loader: Any) -> DataLoaderIterator:
-    engine = engine_of(loader)
-    tell_what_is_passed_over(loader)
-    job = ready_job(loader, first_epoch=not engine.stats.batches)
-    return DataLoaderIterator(loader, engine, job, _sampling.describe(loader))
-
-
-def engine_of(loader: Any) -> Engine:
-    if "_loading_engine" not in vars(loader):
-        loader._loading_engine = Engine()
-    engine: Engine = loader._loading_engine
-    return engine

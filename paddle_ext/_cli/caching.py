@@ -8,7 +8,7 @@ import psutil  # type: ignore[import-untyped]
 
 from paddle_ext._cli import trials
 from paddle_ext._cli.findings import Request, Trial
-from paddle_ext._loader import begin_epoch
+from paddle_ext._epochs import begin_epoch
 
 _SLACK = 1.25  # for images that are larger than those seen
 _REPEATS = 100

@@ -1,5 +1,6 @@
 """Decides what to try on a loader, and which of it is worth recommending."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
@@ -10,13 +11,14 @@ from paddle_ext import _watching
 from paddle_ext._cli import caching, profiling, trials
 from paddle_ext._cli.cpus import usable_cpus
 from paddle_ext._cli.findings import BUSY, WAITING, Findings, Profile, Refusal, Request, Trial
-from paddle_ext._loader import job_of
+from paddle_ext._jobs import job_of
 
 _WORTHWHILE = 1.1  # a change must beat the best so far by this much, since timings vary
 _CONCURRENCIES = (8, 32, 128)
 _PATIENCE_SECONDS = 30  # beyond what a batch should take, before a trial is taken to hang
 
-_Timing = Callable[[Any, dict[str, Any]], Trial | None]  # None where the change can do nothing
+# It gives None where the change can do nothing.
+_Timing = Callable[[Any, dict[str, Any], Request], Trial | None]
 
 
 def examine(loader: Any, doctor: Connection) -> Findings | Refusal:
@@ -50,7 +52,9 @@ class _Examination:
             self._try_cache()
         if self._best is not first:
             # The first trial may have paid for reading files that the later ones found in memory.
-            self._trials[0] = first = max(first, self._as_it_is(), key=lambda trial: trial.rate)
+            # They may also have left handles in the dataset that its own workers cannot take.
+            with contextlib.suppress(Exception):
+                self._trials[0] = first = max(first, self._as_it_is(), key=lambda trial: trial.rate)
             if self._best.rate < _WORTHWHILE * first.rate:
                 self._best = first
         return Findings(
@@ -95,8 +99,8 @@ class _Examination:
             self._climb("num_workers", [count for count in more if given < count <= most])
 
     def _try_cache(self) -> None:
-        def timed(loader: Any, changes: dict[str, Any]) -> Trial | None:
-            found = caching.measure(loader, changes, self._best, self._request)
+        def timed(loader: Any, changes: dict[str, Any], request: Request) -> Trial | None:
+            found = caching.measure(loader, changes, self._best, request)
             if found and found.share < 1:
                 self._notes.append(reports.cache_holds_a_part(found.share))
             return found.trial if found else None
@@ -112,7 +116,7 @@ class _Examination:
                 break
         return self._best is not before
 
-    def _try(self, change: dict[str, Any], timed: _Timing | None = None) -> bool:
+    def _try(self, change: dict[str, Any], timed: _Timing = trials.measure) -> bool:
         """Keeps the change if it helps. One that a flag could not bring about is not tried."""
         changes = self._best.changes | change
         if not trials.applies(self._loader, changes):
@@ -120,9 +124,7 @@ class _Examination:
         self._doctor.send(reports.trying(changes))
         loader = self._variant(changes)
         try:
-            trial = (
-                timed(loader, changes) if timed else trials.measure(loader, changes, self._request)
-            )
+            trial = timed(loader, changes, self._request)
         except Exception as error:
             trial = Trial(changes, job_of(loader).options.num_workers, reports.in_short(error))
         if trial is None:

@@ -19,7 +19,8 @@ from pyinstrument import Profiler
 
 from paddle_ext._cli.findings import Profile
 from paddle_ext._cli.hot_spots import Stack, hot_spots, idle_seconds
-from paddle_ext._loader import begin_epoch, job_of
+from paddle_ext._epochs import begin_epoch
+from paddle_ext._jobs import job_of
 from paddle_ext._streams import adapter_for
 
 _LAPS = 5

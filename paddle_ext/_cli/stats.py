@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline import Engine, reports
 from paddle_ext import _watching
-from paddle_ext._loader import engine_of
+from paddle_ext._epochs import engine_of
 from paddle_ext._watching import Step
 
 _SLOWEST_SHOWN = 5

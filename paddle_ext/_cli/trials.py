@@ -6,7 +6,8 @@ from typing import Any
 
 from feedline import Interval, Options
 from paddle_ext._cli.findings import Request, Trial
-from paddle_ext._loader import begin_epoch, engine_of, job_of
+from paddle_ext._epochs import begin_epoch, engine_of
+from paddle_ext._jobs import job_of
 
 _SUMS = ("batches", "samples", "fetch_seconds", "collate_seconds")
 

@@ -18,14 +18,15 @@ from feedline.model.options import CHOICES, NOT_GIVEN, Options, require_integer
 from feedline.model.stats import Interval, Skipped
 from feedline.order.sampling import Sampling, Span
 from feedline.shared import image_cache
+from feedline.shared.caches import LoaderCaches
 from feedline.shared.shared_cache import shared_cache
 from feedline.shared.shared_list import SharedList
 from feedline.watchdog import STALL_SECONDS
 
 __all__ = [
     "CHOICES", "NOT_GIVEN", "STALL_SECONDS", "Demand", "Engine", "Epoch", "Generator", "Given",
-    "Identity", "Interval", "Job", "LoaderError", "Options", "Reader", "Sampling", "SharedList",
-    "SharedMemoryExhausted", "Skipped", "Span", "WorkerCrashed", "WorkerTimeout", "cgroups",
-    "empty_sample", "fields", "gate", "holdings", "image", "image_cache", "lifetime", "reports",
-    "require_integer", "shared_cache", "user_traceback",
+    "Identity", "Interval", "Job", "LoaderCaches", "LoaderError", "Options", "Reader", "Sampling",
+    "SharedList", "SharedMemoryExhausted", "Skipped", "Span", "WorkerCrashed", "WorkerTimeout",
+    "cgroups", "empty_sample", "fields", "gate", "holdings", "image", "image_cache", "lifetime",
+    "reports", "require_integer", "shared_cache", "user_traceback",
 ]  # fmt: skip

@@ -87,6 +87,22 @@ def test_what_does_not_fit_a_loader_is_passed_over_with_one_line():
     assert sum("max_skipped" in line for line in lines) == 1
 
 
+def test_the_image_cache_outlives_loaders_that_are_rebuilt(tmp_path):
+    run(f"""
+    import cv2, gc, paddle_ext
+    from support.data import Samples
+    path = {str(tmp_path / "0.png")!r}
+    cv2.imwrite(path, np.zeros((8, 8), "uint8"))
+    paddle_ext.install(image_cache="1MB")
+    for epoch in range(2):
+        loader = DataLoader(Samples(lambda _: cv2.imread(path), 1), num_workers=1)
+        list(loader)
+        assert loader.stats()["image_cache_hits"] == epoch
+        del loader
+        gc.collect()
+    """)
+
+
 def test_install_switches_vision_wherever_paddle_has_bound_it():
     run("""
     import paddle_ext
