@@ -53,7 +53,7 @@ mkdir tools && ln -s "$(command -v cat)" "$(command -v grep)" tools
 check() {
   PATH=$1/bin:$work/tools "$1/bin/paddle-ext" --version
   PATH=$1/bin:$work/tools "$1/bin/paddle-ext" run --max-skipped 1 --image-cache 1MB train.py
-  PATH=$1/bin:$work/tools "$1/bin/paddle-ext" doctor --seconds 0.2 --max-skipped 1 train.py 2>log | grep Bottleneck || { cat log; exit 1; }
+  PATH=$1/bin:$work/tools "$1/bin/python" -I -m paddle_ext doctor --seconds 0.2 --max-skipped 1 train.py 2>log | grep Bottleneck || { cat log; exit 1; }
 }
 
 "$python" -m venv venv

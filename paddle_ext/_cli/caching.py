@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-import psutil  # type: ignore[import-untyped]
+import psutil
 
 from paddle_ext._cli import trials
 from paddle_ext._cli.findings import Request, Trial
