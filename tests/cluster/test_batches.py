@@ -44,11 +44,14 @@ def third_fails(index):
     return 1 // (index % 3)
 
 
-def test_the_same_bits_as_fork():
+def test_the_same_bits_as_fork(tmp_path):
     """One test, so that its loaders share their actors."""
     Point = collections.namedtuple("Point", "x y")
     shuffled = {"batch_size": 3, "shuffle": True}
+    np.memmap(tmp_path / "tokens", np.int32, "w+", shape=300_000_000)[:99] = range(99)
+    tokens = np.memmap(tmp_path / "tokens", np.int32, "r", offset=8)[3:]  # too large to be sent
     cases = [
+        (Samples(lambda index: np.array(tokens[index : index + 4])), shuffled),
         (Samples(augmented, 20), shuffled),
         (Samples(augmented, 20), shuffled | {"seed": 3}),
         (Samples(augmented, 20), shuffled | {"persistent_workers": True}),

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import shutil
 import socket
 import time
 
@@ -14,7 +13,6 @@ from cluster import nodes
 from paddle_ext.io import DataLoader, LoaderError, WorkerCrashed, WorkerTimeout
 from support import faults
 from support.data import Samples, Stream, augmented, epochs, plain, report, values
-from support.scripts import ROOT
 
 
 def on_ray(dataset, **options):
@@ -68,8 +66,6 @@ class TestOnHealthyNodes:
             with pytest.raises(kind) as caught:
                 list(on_ray(Samples(make), num_workers=1))
             assert "suspect that node" in report(caught.value)
-        brought = {"runtime_env": {"working_dir": str(folder)}}
-        assert values(on_ray(Samples(read, 2), num_workers=1, ray_options=brought)) == [7, 7]
 
     def test_options_reach_the_actors_and_secrets_only_through_them(self, pair, monkeypatch):
         monkeypatch.setenv("MY_SECRET", "kept")
@@ -83,14 +79,6 @@ class TestOnHealthyNodes:
         with pytest.raises(LoaderError, match=r"(?s)too few free CPUs.*2 of 3 workers.*needs 3"):
             list(on_ray(Samples(int), num_workers=3, ray_options={"num_cpus": 3}))
 
-    def test_another_version(self, tmp_path):
-        shutil.copytree(ROOT / "paddle_ext", tmp_path / "paddle_ext")
-        with open(tmp_path / "paddle_ext/io.py", "a") as file:
-            file.write("# a later release\n")
-        older = {"runtime_env": {"env_vars": {"PYTHONPATH": f"{tmp_path}:{ROOT}/python"}}}
-        with pytest.raises(LoaderError, match=r"on node .* has another version of paddle_ext"):
-            list(on_ray(Samples(int), num_workers=1, ray_options=older))
-
 
 def slowly(index):
     time.sleep(0.02)
@@ -100,7 +88,7 @@ def slowly(index):
 def test_a_node_is_killed_in_mid_epoch(pair):
     """Three loaders have workers on it, which have batches ready. The other node is full."""
     healing = {"seed": 0, "max_restarts": 3, "num_workers": 6}
-    datasets = Samples(slowly, 60), Stream(slowly, 60)
+    datasets = Samples(slowly, 240), Stream(slowly, 60)
     expected = [epochs(on_ray(each, start_method="fork", **healing), 2) for each in datasets]
     loaders = [on_ray(each, **healing) for each in datasets]
     got, iterators = [], []

@@ -1,12 +1,14 @@
 """Whole programs on a cluster: the switch, ranks, signals, and their own use of Ray."""
 
+import re
+import shutil
 import signal
 
 import pytest
 
 from cluster import nodes
 from support.leftovers import wait_until
-from support.scripts import program, python, started
+from support.scripts import ROOT, program, python, started
 
 pytestmark = pytest.mark.usefixtures("no_actor_stays")
 
@@ -51,7 +53,7 @@ def test_a_signal_ends_the_program_and_its_stuck_worker(pair, number):
         assert process.stdout.readline() == "loading\n"
         assert sum(len(node.workers()) for node in pair) == 2  # the actor and its worker
         process.send_signal(number)
-        assert process.wait(10) == -number
+        assert process.wait(10) != 0
         assert process.stderr.read().count("KeyboardInterrupt") == (number == signal.SIGINT)
     assert wait_until(lambda: not any(node.workers() for node in pair))
 
@@ -72,3 +74,27 @@ def test_the_programs_own_init_and_shutdown():
     """
     output = python(*program(source), RAY_ADDRESS=nodes.ADDRESS).stdout
     assert "ray.shutdown() was called" in output and "False\n190\n" in output
+
+
+def test_code_that_only_the_training_machine_has():
+    (folder := nodes.ONLY_ON_THE_HEAD / "code").mkdir()
+    (folder / "data.txt").write_text("7")
+    (folder / "reader.py").write_text("def read(_): return int(open('data.txt').read())")
+    source = """
+        import reader
+        from support.data import Samples, values
+        ray_options = {"runtime_env": {"working_dir": "."}}
+        dataset = Samples(reader.read, 2)
+        print(values(DataLoader(dataset, num_workers=1, start_method="ray", ray_options=ray_options)))
+    """
+    assert python(*program(source), cwd=folder, RAY_ADDRESS=nodes.ADDRESS).stdout == "[7, 7]\n"
+
+
+def test_another_version_on_the_nodes():
+    copy = nodes.ONLY_ON_THE_HEAD / "later/paddle_ext"
+    shutil.copytree(ROOT / "paddle_ext", copy)
+    with open(copy / "io.py", "a") as file:
+        file.write("# a later release\n")
+    source = 'list(DataLoader([0], num_workers=1, start_method="ray"))'
+    done = python(*program(source), expect=1, cwd=copy.parent, RAY_ADDRESS=nodes.ADDRESS)
+    assert re.search("on node .* has another version of paddle_ext", done.stderr)

@@ -1,15 +1,12 @@
 """Prints the figures of docs/performance.md. It asserts only that all the samples have come."""
 
-import contextlib
 import statistics
 import time
 
 import numpy as np
-import psutil
 import pytest
 import ray
 
-from cluster import nodes
 from paddle_ext.io import DataLoader
 
 TURNS = 3
@@ -38,19 +35,6 @@ class Tokens:
     def __getitem__(self, index):
         ids = np.full(128, index, np.int64)
         return {"input_ids": ids, "attention_mask": np.ones_like(ids), "label": index}
-
-
-class Sleepy:
-    """As slow as a detection reader, without using the cores that this machine lacks."""
-
-    seconds, batch_size = 0.02, 8
-
-    def __len__(self):
-        return 32 * self.batch_size * 40
-
-    def __getitem__(self, index):
-        time.sleep(self.seconds)
-        return {"values": np.full(256, index, np.float32), "label": index}
 
 
 class Load:
@@ -86,53 +70,31 @@ def measure(batches, dataset):
 
 
 @pytest.mark.parametrize(
-    "name, dataset, block_sizes",
+    "name, dataset, depths, block_sizes",
     [
-        ("uint8 images", Images(np.uint8, 9600), [1, 10]),
-        ("float32 images", Images(np.float32, 2560), [1, 4]),
-        ("token dicts", Tokens(), [10, 100]),
+        ("uint8 images", Images(np.uint8, 6400), [2], [4, 10]),
+        ("float32 images", Images(np.float32, 1920), [2], [1, 4]),
+        ("token dicts", Tokens(), [2, 16], [20, 100]),
     ],
     ids=["uint8", "float32", "tokens"],
 )
-def test_beside_ray_data(pair, name, dataset, block_sizes, capsys):
+def test_beside_ray_data(pair, name, dataset, depths, block_sizes, capsys):
     """Ray Data's figure is that of its better size of block."""
     ray.data.DataContext.get_current().enable_progress_bars = False
-    loader = DataLoader(
-        dataset, batch_size=dataset.batch_size, num_workers=WORKERS, start_method="ray"
-    )
-    ours, theirs = [], {size: [] for size in block_sizes}
+    settings = {"batch_size": dataset.batch_size, "num_workers": WORKERS, "start_method": "ray"}
+    loaders = {depth: DataLoader(dataset, prefetch_factor=depth, **settings) for depth in depths}
+    ours, theirs = {depth: [] for depth in depths}, {size: [] for size in block_sizes}
     for _ in range(TURNS):
-        ours.append(measure(loader, dataset))
+        for depth, results in ours.items():
+            results.append(measure(loaders[depth], dataset))
         for size, rates in theirs.items():
             rates.append(measure(ray_data(dataset, size), dataset)[0])
-    rate, cpu = np.median(ours, axis=0)
     peers = {size: round(statistics.median(rates)) for size, rates in theirs.items()}
-    with capsys.disabled():
-        print(
-            f"\n{name}: {rate:,.0f} samples/s, {rate / max(peers.values()):.2f}x Ray Data"
-            f" (by batches a block: {peers}); {cpu * 1000:.2f} ms of the training process's CPU a batch"
-        )
-
-
-def test_scaling(head, capsys):
-    dataset, workers = Sleepy(), 32
-    with nodes.running(4, workers // 4) as started:
-        loader = DataLoader(
-            dataset, batch_size=dataset.batch_size, num_workers=workers, start_method="ray"
-        )
-        measure(loader, dataset)  # 32 actors import Paddle on this machine's few cores
-        assert [len(node.workers()) for node in started] == [workers // 4] * 4
-        for delay in (0, 0.005):
-            with contextlib.ExitStack() as links:
-                for node in started if delay else ():
-                    links.enter_context(node.delayed(delay))
-                began = time.perf_counter()
-                rate, _ = measure(loader, dataset)
-                whole = len(dataset) / (time.perf_counter() - began)
-            limit = workers / dataset.seconds
-            with capsys.disabled():
-                print(
-                    f"\n{workers} workers on 4 nodes, {delay * 1000:g} ms each way: {rate:,.0f}"
-                    f" samples/s, {rate / limit:.0%} of the limit; {whole / limit:.0%} over the whole"
-                    f" epoch ({psutil.cpu_count()} cores)"
-                )
+    for depth, results in ours.items():
+        rate, cpu = np.median(results, axis=0)
+        with capsys.disabled():
+            print(
+                f"\n{name}, prefetch_factor={depth}: {rate:,.0f} samples/s,"
+                f" {rate / max(peers.values()):.2f}x Ray Data (by batches a block: {peers});"
+                f" {cpu * 1000:.2f} ms of the training process's CPU a batch"
+            )

@@ -27,7 +27,8 @@ class Kind:
         # On this machine alone, workers share the cores as forked ones would, however many.
         cpus = 0 if cluster.is_ours else 1
         self.options: dict[str, Any] = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **given}
-        own = dict(given.get("runtime_env") or {})
+        asked = given.get("runtime_env") or {}
+        own = {name: value for name, value in asked.items() if cluster.code.get(name) != value}
         variables = wire.ACTOR_VARIABLES | own.get("env_vars", {})
         self.options["runtime_env"] = own | {"env_vars": variables}
         of_job = cluster.ray.get_runtime_context().runtime_env

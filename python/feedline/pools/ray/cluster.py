@@ -1,19 +1,22 @@
 """This process's connection to Ray.
 
-The program may have made it, and may end it at any time. If we make it, the program's signal
-handlers and exception hook stay as they were.
+The program may have made it, and may end it at any time. If we make it, the program's handler for
+SIGTERM and its exception hook stay as they were.
 """
 
 import contextlib
+import copy
+import ctypes
 import functools
 import importlib
 import logging
 import os
 import queue
+import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
 from typing import Any
 
@@ -22,12 +25,10 @@ from feedline.pools.ray import greeter
 
 _KNOCK_SECONDS = 5
 CONNECT_SECONDS = 60
-_WHILE_CONNECTING = {
-    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
-    # A Ray that we start would keep an idle process for each core, of a kind that we cannot use.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
-}
+_CODE = ("working_dir", "py_modules", "excludes")
+# A Ray that we start would keep an idle process for each core, of a kind that we cannot use.
+_WHILE_CONNECTING = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+_SIGACTION_BYTES = 256  # more than the C structure takes
 
 _connecting = threading.Lock()
 _current: "Cluster | None" = None
@@ -37,8 +38,9 @@ _inherited = False  # whether this process is a fork of one that was connected
 class Cluster:
     """One connection, from ray.init to ray.shutdown. No call may reach Ray once it has ended."""
 
-    def __init__(self, ray: Any, is_ours: bool) -> None:
+    def __init__(self, ray: Any, is_ours: bool, code: dict[str, Any]) -> None:
         self.ray = ray
+        self.code = code  # the part of a runtime environment that we have given to ray.init
         self.is_ours = is_ours  # whether it is a Ray on this machine that we have started
         self._process, self._session = lifetime.process, self._session_now()
         ray.cloudpickle.register_pickle_by_value(greeter)
@@ -55,17 +57,18 @@ class Cluster:
         return bool(usable and self._session_now() == self._session)
 
 
-def connect() -> Cluster:
+def connect(runtime_env: Mapping[str, Any]) -> Cluster:
+    """Ray uploads local folders only as it connects, so we pass on those of `runtime_env`."""
     global _current
     if _inherited:
         raise reports.ray_inherited()
     with _connecting:
         if _current is None or not _current.connected:
-            _current = _connect()
+            _current = _connect({name: runtime_env[name] for name in _CODE if name in runtime_env})
         return _current
 
 
-def _connect() -> Cluster:
+def _connect(code: dict[str, Any]) -> Cluster:
     hook = sys.excepthook
     try:
         ray = importlib.import_module("ray")
@@ -74,14 +77,14 @@ def _connect() -> Cluster:
     finally:
         sys.excepthook = hook
     if ray.is_initialized():
-        return Cluster(ray, is_ours=False)
+        return Cluster(ray, is_ours=False, code={})
     address = os.environ.get("RAY_ADDRESS") or "local"
     try:
         _knock(address)
-        in_background(functools.partial(_init, ray, address)).result(CONNECT_SECONDS)
+        in_background(functools.partial(_init, ray, address, code)).result(CONNECT_SECONDS)
     except Exception as error:
         raise reports.no_cluster(address, error) from None
-    return Cluster(ray, is_ours=address == "local")
+    return Cluster(ray, is_ours=address == "local", code=code)
 
 
 def _knock(address: str) -> None:
@@ -91,11 +94,12 @@ def _knock(address: str) -> None:
         socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
 
 
-def _init(ray: Any, address: str) -> None:
-    """Off the main thread, Ray leaves SIGTERM alone."""
+def _init(ray: Any, address: str, code: dict[str, Any]) -> None:
+    """Off the main thread, Ray sets no Python handler for SIGTERM."""
     if not ray.is_initialized():  # an attempt that the caller has stopped waiting for may succeed
         with _while_connecting():
-            ray.init(address, **({"include_dashboard": False} if address == "local" else {}))
+            local = {"include_dashboard": False} if address == "local" else {}
+            ray.init(address, runtime_env=copy.deepcopy(code) or None, **local)
 
 
 @contextlib.contextmanager
@@ -104,6 +108,10 @@ def _while_connecting() -> Iterator[None]:
         return "SIGTERM handler is not set" not in record.getMessage()
 
     with contextlib.ExitStack() as undo:
+        # Ray's native handler would abort a program that handles SIGTERM, before it has saved.
+        libc, action = ctypes.CDLL(None), ctypes.create_string_buffer(_SIGACTION_BYTES)
+        libc.sigaction(signal.SIGTERM, None, action)
+        undo.callback(libc.sigaction, signal.SIGTERM, action, None)
         for name in _WHILE_CONNECTING.keys() - os.environ.keys():
             os.environ[name] = _WHILE_CONNECTING[name]
             undo.callback(os.environ.pop, name, None)
@@ -141,7 +149,8 @@ def _chores() -> queue.SimpleQueue[Any]:
 
 def _note_fork() -> None:
     global _inherited
-    _inherited = _inherited or _current is not None
+    is_initialized = getattr(sys.modules.get("ray"), "is_initialized", bool)
+    _inherited = _inherited or is_initialized()
 
 
 os.register_at_fork(after_in_child=_note_fork)

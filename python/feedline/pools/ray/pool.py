@@ -70,7 +70,7 @@ class Tenant:
         if tenant and tenant.roster.cluster.connected:
             return tenant
         with Generators(job.framework).borrowed():  # Ray draws its ports from `random`
-            return cls(cluster.connect())
+            return cls(cluster.connect((job.options.ray_options or {}).get("runtime_env") or {}))
 
 
 class RayPool:
