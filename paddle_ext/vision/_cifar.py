@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 from paddle.vision.datasets import Cifar10, Cifar100
+from paddle.vision.transforms import Compose as StockCompose
 
+from ._patches import is_original
 from ._picture import Picture
 from ._sources import Array
 from .transforms import Compose
+
+_OUR_CALL = Compose.__call__
 
 
 class _Rows:
@@ -36,4 +40,6 @@ class _Rows:
 def without_pillow(dataset: Any) -> Any:
     """The stand-in, or `dataset` if it is not one of these with our `Compose`."""
     fits = type(dataset) in (Cifar10, Cifar100) and type(dataset.transform) is Compose
-    return _Rows(dataset) if fits and dataset.backend == "pil" else dataset
+    methods = type(dataset).__getitem__, StockCompose.__call__
+    unpatched = all(map(is_original, methods)) and Compose.__call__ is _OUR_CALL
+    return _Rows(dataset) if fits and unpatched and dataset.backend == "pil" else dataset

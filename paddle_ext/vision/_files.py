@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import sys
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from feedline import image as kernels
 from feedline import image_cache, reports
 
 from . import _agreement
+from ._patches import is_original
 from ._picture import Picture
 from ._sources import Part, Source, within_pillows_limit
 
@@ -24,12 +26,16 @@ _LOADERS = {"pil": stock.pil_loader, "cv2": stock.cv2_loader}
 
 
 def backend_of(loader: Any) -> str | None:
-    """None unless the loader is one of Paddle's, as Paddle wrote it."""
+    """None unless the loader is one of Paddle's, as Paddle wrote it and with nothing patched."""
     if loader is _DEFAULT_LOADER:
         loader = stock.cv2_loader if get_image_backend() == "cv2" else stock.pil_loader
     if getattr(loader, "__globals__", None) is not vars(stock):
         return None
-    return "pil" if loader is _LOADERS["pil"] else "cv2" if loader is _LOADERS["cv2"] else None
+    if loader is _LOADERS["pil"]:
+        return "pil" if is_original(Image.open) and is_original(Image.Image.convert) else None
+    opencv = sys.modules.get("cv2")
+    is_native = opencv is None or isinstance(opencv.imread, BuiltinFunctionType)
+    return "cv2" if loader is _LOADERS["cv2"] and is_native else None
 
 
 class File(Source):

@@ -14,8 +14,6 @@ from ._tones import Tones
 
 # Pillow resizes an image whose sides add up to no more than this sooner than we can make one.
 _SMALL_SIDES = 128
-# It also prints a step that fails.
-_run_in_turn = StockCompose.__call__
 
 
 class Run:
@@ -99,9 +97,11 @@ class Plan:
 
     def updated(self, steps: Any) -> "Plan":
         if type(steps) not in (list, tuple):  # going through it might have effects
-            return Plan([lambda data: _run_in_turn(StockCompose(steps), data)])
+            return Plan([lambda data: StockCompose(steps)(data)])
         if len(steps) == len(self._steps) and all(map(is_, steps, self._steps)):
             return self
         return Plan(steps)
 
-    apply = _run_in_turn
+    def apply(self, data: Any) -> Any:
+        """Paddle's method also prints a step that fails. Callers see to it that it is Paddle's."""
+        return StockCompose.__call__(self, data)

@@ -10,6 +10,7 @@ from typing import Any
 from paddle.vision import transforms as stock
 from PIL import Image
 
+from ._patches import Functions, steps_call_originals
 from ._picture import Picture
 
 
@@ -74,24 +75,16 @@ RESIZES = stock.Resize, stock.RandomResizedCrop
 # The steps that treat every pixel alike, and whether each computes new values.
 TONES: dict[type, bool] = {stock.Transpose: False, stock.Normalize: True, stock.ToTensor: True}
 
-# Each class's function, unless the program had replaced it before we were imported.
-_APPLIERS = {
-    kind: applier
-    for kind in (*MOVES, *TONES)
-    if (applier := vars(kind).get("_apply_image"))
-    and getattr(applier, "__globals__", None) is vars(stock.transforms)
-}
+_METHODS = {kind: Functions(kind, "__call__ _get_params _apply_image") for kind in (*MOVES, *TONES)}
 _ONLY_THE_IMAGE = ("image",), ["image"]
 
 
 def are_stock(steps: Iterable[Any]) -> bool:
     """Whether all are of the classes above, with no `keys` and no function of the program's."""
     for step in steps:
-        applier = _APPLIERS.get(type(step))
-        if not (
-            applier
-            and getattr(step._apply_image, "__func__", None) is applier
-            and step.keys in _ONLY_THE_IMAGE
-        ):
+        methods, own = _METHODS.get(type(step)), getattr(step, "__dict__", ())
+        if not (methods and methods.are_original() and step.keys in _ONLY_THE_IMAGE):
             return False
-    return True
+        if "_apply_image" in own or "_get_params" in own:
+            return False
+    return steps_call_originals()

@@ -9,16 +9,17 @@ from paddle.vision.transforms import Compose as StockCompose
 
 from .. import _agreement, _files
 from .._mirror import mirror
+from .._patches import is_original
 from .._plan import Plan
 from .._stand_in import stands_in_for
 from ..transforms.transforms import Compose
 
-_COMPOSING = Compose.__call__, StockCompose.__call__
+_OUR_CALL = Compose.__call__
 
 
 def _plan_of(dataset: Any) -> Plan:
     transform = dataset.transform
-    if type(transform).__call__ in _COMPOSING:
+    if type(transform).__call__ in (_OUR_CALL, StockCompose.__call__):
         steps = transform.transforms
     else:
         steps = () if transform is None else (transform,)
@@ -35,6 +36,10 @@ def _sample(dataset: Any, path: Any) -> Any:
         return plan.apply(loader(path))
     file = _files.File(path, backend)
     return plan.apply(file.picture(plan.starts_with_tones) if plan.starts_fused else file.load())
+
+
+def _is_patched(stock: Any) -> bool:
+    return not (is_original(stock.__getitem__) and is_original(StockCompose.__call__))
 
 
 def _checking_early(stock_init: Any) -> Any:
@@ -57,6 +62,8 @@ class DatasetFolder(StockDatasetFolder, metaclass=stands_in_for(StockDatasetFold
     __init__ = _checking_early(StockDatasetFolder.__init__)
 
     def __getitem__(self, index: Any) -> tuple[Any, Any]:
+        if _is_patched(StockDatasetFolder):
+            return super().__getitem__(index)  # type: ignore[no-any-return]
         path, target = self.samples[index]
         return _sample(self, path), target
 
@@ -68,6 +75,8 @@ class ImageFolder(StockImageFolder, metaclass=stands_in_for(StockImageFolder)): 
     __init__ = _checking_early(StockImageFolder.__init__)
 
     def __getitem__(self, index: Any) -> list[Any]:
+        if _is_patched(StockImageFolder):
+            return super().__getitem__(index)  # type: ignore[no-any-return]
         return [_sample(self, self.samples[index])]
 
 

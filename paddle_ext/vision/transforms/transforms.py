@@ -5,6 +5,7 @@ from typing import Any
 from paddle.vision.transforms import Compose as StockCompose
 
 from .._mirror import mirror
+from .._patches import is_original
 from .._plan import Plan
 from .._stand_in import stands_in_for
 
@@ -22,6 +23,8 @@ class Compose(StockCompose, metaclass=stands_in_for(StockCompose)):  # type: ign
         self._current_plan()
 
     def __call__(self, data: Any) -> Any:
+        if not is_original(StockCompose.__call__):
+            return super().__call__(data)
         return self._current_plan().apply(data)
 
     def _current_plan(self) -> Plan:

@@ -84,17 +84,23 @@ def closed(for_fork: bool) -> Iterator[None]:
                 reports.log.warning(reports.beside_a_sample(PATIENCE_SECONDS, for_fork))
             reopen.callback(_open)
             _insiders.add(me)
-            held = [each for each in _living() if for_fork or each.status]
-            for each in held:
-                each.hold(True)
-            deadline = monotonic() + PATIENCE_SECONDS
-            for each in held:
-                while each.inside and not each.overdue and monotonic() < deadline:
-                    _changed.wait(deadline - monotonic())
-                if each.inside and not each.overdue:
-                    each.overdue = True
-                    reports.log.warning(reports.beside_a_sample(PATIENCE_SECONDS, for_fork))
+            deadline, held = monotonic() + PATIENCE_SECONDS, set[Activity]()
+            # A thread that we wait for may start others before it stops, so we look again.
+            while new := {each for each in _living() if for_fork or each.status} - held:
+                held |= new
+                for each in new:
+                    each.hold(True)
+                for each in new:
+                    _wait_until_out(each, deadline, for_fork)
         yield
+
+
+def _wait_until_out(activity: Activity, deadline: float, for_fork: bool) -> None:
+    while activity.inside and not activity.overdue and monotonic() < deadline:
+        _changed.wait(deadline - monotonic())
+    if activity.inside and not activity.overdue:
+        activity.overdue = True
+        reports.log.warning(reports.beside_a_sample(PATIENCE_SECONDS, for_fork))
 
 
 def _living() -> list[Activity]:

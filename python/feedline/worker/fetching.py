@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline import _core
 from feedline.base import Phase, reports
+from feedline.model import Generators, Job
 from feedline.model.job import Reader
 from feedline.model.messages import Fetch, Notice
 from feedline.worker.collator import Collator, OnError
@@ -44,6 +45,13 @@ class Batched(OneByOne):
 
     _trusted = True
 
+    def __init__(self, job: Job, *parts: Any) -> None:
+        super().__init__(*parts)
+        held = {} if job.options.seed is None else job.named_generators
+        self._generators = Generators(job.framework, held)
+        self._before: dict[str, Any] = {}
+        self._rewinds = not (job.options.in_threads and job.policy.workers > 1)  # they share them
+
     def gather(self, task: Fetch, on_error: OnError) -> None:
         indices, started, problem = list(task.indices), monotonic(), None
         if self._trusted and indices:
@@ -57,6 +65,7 @@ class Batched(OneByOne):
                     raise  # the samples have come, and cannot be collated
                 problem = f"raised {reports.with_type(error)} where no single sample fails"
             problem = problem or "does not give a list with one sample for each index"
+            self._generators.set(self._before)  # so that the samples draw what they do in stock
         super().gather(task, on_error)
         if problem and self._collator.count == len(indices):
             self._trusted = False
@@ -66,6 +75,7 @@ class Batched(OneByOne):
     def _load(self, indices: list[Any]) -> Any:
         assert self._reader.many is not None
         while True:
+            self._before = self._generators.get() if self._rewinds else {}
             samples = self._reader.many(indices.copy())  # it may sort them in place
             if not self._spoiled():
                 return samples

@@ -37,8 +37,10 @@ class MapSource(Source):
             self._fetching = fetching = Concurrently(job, self._identity, self.upcoming, *parts)
             if isinstance(self._seeds, ConcurrentSeeds):
                 self._seeds.watch(fetching)
+        elif reader.many and job.batched:
+            self._fetching = Batched(job, *parts)
         else:
-            self._fetching = (Batched if reader.many and job.batched else OneByOne)(*parts)
+            self._fetching = OneByOne(*parts)
 
     def load(self, task: Fetch) -> FlatBatch | None:
         return self._seeds.load(task, self._load) if self._seeds else self._load(task)

@@ -178,3 +178,18 @@ def test_a_row_is_lent_to_all_but_the_first_sample():
         return array, array.base is not None
 
     assert values(b[1] for b in DataLoader(Samples(sample), batch_size=4)) == [0, 1, 1, 1] * 2
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2}, {"num_workers": 2, "seed": 0}], ids=str
+)
+def test_a_call_that_is_given_up_leaves_no_trace_in_the_draws(options):
+    def draw(index):
+        value = np.random.rand()
+        return faults.exception() if index == 2 else value
+
+    def load(dataset):
+        np.random.seed(0)
+        return values(DataLoader(dataset, batch_size=4, max_skipped=1, **options))
+
+    assert load(Many(draw)) == load(ChangesOne(draw))

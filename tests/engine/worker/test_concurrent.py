@@ -259,3 +259,35 @@ def test_what_is_refused():
         DataLoader(Stream(identity), fetch_concurrency=2)
     with pytest.raises(ValueError, match="at most 4096"):
         DataLoader(Samples(identity), fetch_concurrency=5000)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_seed_is_refused_for_a_held_generator(workers):
+    held = np.random.default_rng(0)
+    dataset = Slow(lambda _: held.random(), 4)
+    with pytest.raises(ValueError, match="seed cannot be used with fetch_concurrency"):
+        next(
+            iter(
+                DataLoader(dataset, batch_size=4, num_workers=workers, fetch_concurrency=4, seed=0)
+            )
+        )
+
+
+class StartsTasks(Async):
+    async def __getitem__(self, index):
+        return await asyncio.wait_for(super().__getitem__(index), 30)
+
+
+class UsesThreads(Slow):
+    async def __getitem__(self, index):
+        return await asyncio.to_thread(super().__getitem__, index)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [(StartsTasks, sleep_long), (StartsTasks, faults.segfault), (UsesThreads, faults.segfault)],
+)
+def test_a_task_or_thread_that_a_sample_starts_counts_as_that_sample(kind, fault):
+    loader = DataLoader(kind(at(6, fault)), num_workers=1, fetch_concurrency=8, timeout=0.8)
+    with pytest.raises((WorkerCrashed, WorkerTimeout), match=f"(?s){fault.__name__}.*sample 6[.:]"):
+        list(loader)

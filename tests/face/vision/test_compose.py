@@ -1,6 +1,7 @@
 """Compose gives what stock's gives, and draws the same numbers."""
 
 import copy
+import cProfile
 import io
 import os
 import pickle
@@ -11,7 +12,7 @@ import numpy as np
 import paddle
 import pytest
 from paddle.vision import transforms as T
-from paddle.vision.transforms import functional
+from paddle.vision.transforms import functional, functional_pil
 from PIL import Image
 
 from feedline import image as kernels
@@ -143,22 +144,22 @@ def test_a_slender_image_and_one_that_pillow_keeps_in_several_blocks():
 
 
 @pytest.mark.parametrize("filter", FILTERS)
-def test_the_usual_recipes_call_none_of_paddles_functions(filter, monkeypatch):
+def test_the_usual_recipes_call_none_of_paddles_functions(filter):
     image = Image.fromarray(noise(60, 80, 3))
     moves = [T.RandomResizedCrop(40, interpolation=filter), T.Pad(4), T.RandomCrop(32)]
     moves += [T.CenterCrop(30), T.RandomHorizontalFlip(1), T.RandomVerticalFlip(1)]
     for tones in ([T.Transpose(), T.Normalize(MEAN, STD)], [T.ToTensor(), T.Normalize(0.5, 0.5)]):
         compose = Compose(moves + tones)
         wanted = outcome(compose, image)
-        with monkeypatch.context() as patch:
-            for name in FUNCTIONS:
-                patch.delattr(functional, name)
+        with cProfile.Profile() as profile:
             assert outcome(compose, image) == wanted and not failed(wanted)
+        called = {entry.code for entry in profile.getstats()}
+        assert Compose.__call__.__code__ in called
+        assert not called & {getattr(functional, name).__code__ for name in FUNCTIONS}
 
 
 def test_a_pillow_that_resizes_differently_is_called(monkeypatch):
-    resize = Image.Image.resize
-    monkeypatch.setattr(Image.Image, "resize", lambda self, size, _: resize(self, size, Image.BOX))
+    monkeypatch.setitem(functional_pil._pil_interp_from_str, "bilinear", Image.BOX)
     _agreement._resizer.cache_clear()
     try:
         assert_same([T.Resize(20), T.ToTensor()], Image.fromarray(noise(60, 80, 3)))

@@ -1,5 +1,6 @@
 """The folder datasets give what stock's give, for sound, odd and damaged files."""
 
+import functools
 import os
 import random
 import traceback
@@ -242,3 +243,36 @@ def test_spawned_workers(tmp_path):
     here = DataLoader(dataset, batch_size=2, seed=1)
     spawned = DataLoader(dataset, batch_size=2, seed=1, num_workers=1, start_method="spawn")
     assert described(list(spawned)) == described(list(here))
+
+
+def inverting(function):
+    def patched(*args, **kwargs):
+        result = function(*args, **kwargs)
+        image = result[0] if isinstance(result, tuple) else result
+        return ImageOps.invert(image) if isinstance(image, Image.Image) else 255 - image
+
+    return functools.wraps(function)(patched)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (T.Resize, "__call__"),
+        (T.BaseTransform, "__call__"),
+        (T.Compose, "__call__"),
+        (T.functional, "resize"),
+        (Image.Image, "crop"),
+        (Image, "open"),
+        (stock.DatasetFolder, "__getitem__"),
+    ],
+)
+def test_a_patch_takes_effect(tmp_path, monkeypatch, owner, name):
+    (tmp_path / "class").mkdir()
+    photo().save(tmp_path / "class" / "image.jpg")
+    steps = [T.Resize(30), T.CenterCrop(24), T.Transpose()]
+    theirs, mine = (
+        each.DatasetFolder(tmp_path, transform=each.Compose(steps)) for each in (stock, ours)
+    )
+    before = described(mine[0])
+    monkeypatch.setattr(owner, name, inverting(getattr(owner, name)))
+    assert described(mine[0]) == described(theirs[0]) != before

@@ -55,10 +55,10 @@ class Concurrently(OneByOne):
                 skippable = on_error and isinstance(sample.error, Exception)
                 if sample.error is not None and not skippable:
                     break
+            self._drop(task)
             if not self._spoiled():
                 break
             self.forget()
-        self._drop(task)
         collator = self._collator
         collator.collect(Results(samples), list(task.indices), on_error, monotonic() - started)
         least = collator.fetcher.slow_seconds
