@@ -5,7 +5,8 @@ from feedline.pools.process.arena import Arena
 from feedline.pools.process.launch import Launcher
 from feedline.pools.process.pool import ProcessPool
 from feedline.pools.protocol import Pool, identities
-from feedline.pools.ray.pool import RayPool, Tenant
+from feedline.pools.ray.pool import RayPool
+from feedline.pools.ray.tenant import Tenant
 from feedline.pools.threads import LockstepPool, ThreadPool
 
 

@@ -1,10 +1,8 @@
 """The pool of workers on a Ray cluster, as the training process runs it."""
 
-import collections
 import contextlib
 import dataclasses
 import functools
-import itertools
 import queue
 from concurrent import futures
 from time import monotonic
@@ -12,65 +10,25 @@ from time import monotonic
 import cloudpickle
 
 from feedline import _core
-from feedline.base import Location, lifetime, reports
-from feedline.model import Generators, Identity, Job
+from feedline.base import Location, reports
+from feedline.model import Identity, Job
 from feedline.model.messages import Deferred, Task
-from feedline.pools.process import hygiene
 from feedline.pools.process.wire import CODEC
 from feedline.pools.protocol import BOOT_SECONDS, Ending, Event, Fault, successor
-from feedline.pools.ray import cluster
 from feedline.pools.ray.actor import Actor
-from feedline.pools.ray.cargo import Cargo
-from feedline.pools.ray.roster import Roster
 from feedline.pools.ray.seat import Arrivals, Seat
 from feedline.pools.ray.surroundings import Surroundings
+from feedline.pools.ray.tenant import Tenant
 from feedline.pools.ray.wire import QUICK_SECONDS, Briefing
 
 # How long a new actor is waited for:
 _SHORT_SECONDS = 10  # if the cluster is too small, or the worker could share another actor
 _BUSY_SECONDS = 30  # if others hold the resources, which they may be about to give back
-_INSTALLING_SECONDS = 600  # if Ray has packages to install first
+_SECONDS_PER_ACTOR = 5  # further, if there is room: actors that start together slow each other
+_INSTALLING_SECONDS = 600  # further, if Ray has packages to install first
 _INSTALLED_FIELDS = {"pip", "uv", "conda", "container", "image_uri"}
 _ROLL_CALL_SECONDS = 0.2
 _SPARE_BLOCKS = 4
-
-_numbers = itertools.count()
-_roster = functools.lru_cache(maxsize=1)(Roster)
-
-
-class Tenant:
-    """What one loader keeps on a cluster between epochs: its claim on actors, and its cargo."""
-
-    def __init__(self, connection: cluster.Cluster) -> None:
-        self.roster, self.number = _roster(connection), next(_numbers)
-        self.cargo = Cargo(connection)
-        hygiene.keep_freed_memory()  # Ray receives each batch into several new buffers
-        self.most_workers = 0  # that have all run at once
-        self.has_told_of_crowding = False
-        self.actors: set[Actor] = set()  # all that have worked for it
-        lifetime.on_release(self, functools.partial(self.roster.release, self.number))
-
-    def image_stats(self) -> dict[str, int]:
-        """Each actor counts its own hits and misses, and the size of its node's cache."""
-        totals = collections.Counter[str]()
-        sizes: dict[tuple[str | None, str], int] = {}
-        for actor in self.actors:
-            for name, count in actor.image_stats.get(self.number, {}).items():
-                if name in ("hits", "misses"):
-                    totals[name] += count
-                elif not actor.lost:
-                    sizes[actor.node_id, name] = max(count, sizes.get((actor.node_id, name), 0))
-        for (_, name), count in sizes.items():
-            totals[name] += count
-        return totals
-
-    @classmethod
-    def renewed(cls, tenant: "Tenant | None", job: Job) -> "Tenant":
-        """The same one, unless its connection has ended."""
-        if tenant and tenant.roster.cluster.connected:
-            return tenant
-        with Generators(job.framework).borrowed():  # Ray draws its ports from `random`
-            return cls(cluster.connect((job.options.ray_options or {}).get("runtime_env") or {}))
 
 
 class RayPool:
@@ -210,7 +168,8 @@ class RayPool:
             hopeless = self._roster.is_too_small(self._kind, self._job.policy.workers)
             return max(_SHORT_SECONDS if hopeless else _BUSY_SECONDS, self._job.options.timeout)
         installs = _INSTALLED_FIELDS & self._kind.runtime_env.keys()
-        return _INSTALLING_SECONDS if installs else BOOT_SECONDS
+        starting = BOOT_SECONDS + _SECONDS_PER_ACTOR * self._job.policy.workers
+        return starting + _INSTALLING_SECONDS * bool(installs)
 
     def inspect(self, worker: int) -> Location:
         return self._seats[worker].inspect()
