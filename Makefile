@@ -32,7 +32,7 @@ test -d $(1) || $(PYTHON) -m venv $(1)
 FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' $(WITH) --editable '.[$(2)]'
 endef
 
-.PHONY: demo test lint golden soak sanitize jobs wheel packaging lowest ecosystem bench
+.PHONY: demo test lint golden soak sanitize older-imaging jobs wheel packaging lowest ecosystem bench
 
 $(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
 	$(call install,$(VENV),$*)
@@ -69,7 +69,10 @@ golden: $(VENV)/.test
 	$(VENV)/bin/pytest -q tests/engine/base/reports --update-golden
 
 jobs: $(VENV)/.test
-	$(VENV)/bin/pytest -q -n 2 tests/face/cli/long_jobs.py
+	$(VENV)/bin/pytest -q -n 2 tests/face/cli/long_jobs.py tests/engine/shared/long_ranks.py
+
+older-imaging: $(VENV)/.test
+	bash tests/older_imaging.sh $(VENV)/bin/python
 
 soak: $(VENV)/.test
 	$(VENV)/bin/python tests/soak.py --epochs 2000 --workers 2

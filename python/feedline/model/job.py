@@ -9,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from feedline import _core
 from feedline.base import reports
 from feedline.model import generators, paths
 from feedline.model.generators import Generator
@@ -115,11 +114,9 @@ class Job:
         for name in ("collate_fn", "worker_init_fn"):
             if (function := getattr(self, name)) is not None and not callable(function):
                 raise TypeError(f"{name} must be callable or None, not {function!r}")
-        options = self.options
-        if options.fetch_concurrency > _core.MOST_CLAIMS:
-            raise reports.too_concurrent(options.fetch_concurrency, _core.MOST_CLAIMS)
         if not self.iterable:
             return
+        options = self.options
         if options.fetch_concurrency > 1:
             raise reports.concurrent_stream()
         if options.max_skipped:
