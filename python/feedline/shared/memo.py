@@ -12,31 +12,43 @@ import collections
 import contextlib
 import functools
 import inspect
+import marshal
 import os
+import secrets
 import socket
 import sys
 import threading
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_128_digest
 
 from feedline.base import reports
 from feedline.shared.calls import keys, owners, results
+from feedline.shared.calls.captured import Captured
 from feedline.shared.store import ranks
 from feedline.shared.store.cache import Cache, Topic
 from feedline.shared.store.circle import Circle
 
-_PLAIN_CALL = contextlib.nullcontext()
 
-
-class Miss(NamedTuple):
-    """A call that has to be made."""
+@dataclass(slots=True)
+class Miss:
+    """A call that has to be made. Inside `with`, the tables of its owners know that it runs."""
 
     key: bytes | None  # None if its result cannot be kept
-    around: contextlib.AbstractContextManager[None] = _PLAIN_CALL
+    before: Sequence[owners.Reading] = ()
+    call: tuple[Any, ...] = ()  # its positional and its keyword arguments
+
+    def __enter__(self) -> None:
+        for _, table in self.before:
+            table.calls.append(None)
+
+    def __exit__(self, *_: object) -> None:
+        for _digests, table in self.before:
+            del table.calls[-1:]
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,10 @@ class Memo:
         self._importer = _module_being_imported()
         _decorated[self._importer, name] += 1
         self._number = _decorated[self._importer, name]
+        # Workers agree on the name of a captured file only if it has one before they start.
+        place = ascii((self._importer or secrets.token_hex(), name, self._number))
+        if self.captured.cells:
+            owners.name_parts(self._facts(), place.encode())
 
     def _begin(self, function: Any, size: int, what: str, cache: Cache | None) -> None:
         self.function, self._size, self._what, self.opened = function, size, what, cache
@@ -91,13 +107,20 @@ class Memo:
 
     @functools.cached_property
     def method(self) -> owners.Method | None:
-        """Present if the first parameter is `self`."""
+        """Present if the first parameter is `self` or `cls`."""
         inner = inspect.unwrap(self.function)
         if not isinstance(inner, FunctionType) or not isinstance(self.function, FunctionType):
             return None
-        if inner.__code__.co_varnames[: min(inner.__code__.co_argcount, 1)] != ("self",):
+        if inner.__code__.co_varnames[: min(inner.__code__.co_argcount, 1)] not in (
+            ("self",),
+            ("cls",),
+        ):
             return None
         return owners.Method(self.function, functools.partial(_tell_of_token, weakref.ref(self)))
+
+    @functools.cached_property
+    def captured(self) -> Captured:
+        return Captured(self.function, functools.partial(_tell_of_token, weakref.ref(self)))
 
     @functools.cached_property
     def definition(self) -> bytes | None:
@@ -112,11 +135,13 @@ class Memo:
         place = ascii((self._importer, self._number)).encode()
         return self.definition or self._digest(keys.Hasher(lambda _: place))
 
-    def _digest(self, hasher: keys.Hasher) -> bytes | None:
+    def _facts(self) -> Any:
         function = self.function
+        return keys.describe_function(function) if inspect.isfunction(function) else function
+
+    def _digest(self, hasher: keys.Hasher) -> bytes | None:
         with contextlib.suppress(Exception):
-            facts = keys.describe_function(function) if inspect.isfunction(function) else function
-            return hasher.digest((facts, self._size))
+            return hasher.digest((self._facts(), self._size))
         return None
 
     def open(self) -> Cache:
@@ -147,17 +172,14 @@ class Memo:
     def look_up(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Miss | None]:
         """The result and None; or None and a miss."""
         cache = self.opened or self.open()
-        method = self.method if args else None
         try:
-            if method:
-                digests = method.digests(args[0])
-                key = keys.of_call((*digests, *digests.values(), len(digests)), {})
-                key = xxh3_128_digest(key + keys.of_call(args[1:], kwargs))
-            else:
-                key = keys.of_call(args, kwargs)
+            key, readings = self._key(args, kwargs)
         except Exception as error:
             cache.count(False)
-            cache.tell(Topic.ARGUMENT, reports.argument_not_cacheable(self._what, error))
+            if isinstance(error, owners.Restless):
+                cache.tell(Topic.ATTRIBUTE, reports.state_keeps_changing(self._what, str(error)))
+            else:
+                cache.tell(Topic.ARGUMENT, reports.argument_not_cacheable(self._what, error))
             return None, Miss(None)
         if (entry := cache.find(key)) is not None:
             try:
@@ -168,11 +190,44 @@ class Memo:
                 cache.count(True)
                 return value, None
         cache.count(False)
-        return None, Miss(key, method.calling(args[0], digests) if method else _PLAIN_CALL)
+        return None, Miss(key, readings, (args, kwargs))
 
-    def keep(self, key: bytes | None, value: Any) -> Any:
+    def _key(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[bytes, list[owners.Reading]]:
+        readings = self.captured.readings() if self.captured.cells else []
+        if self.method and args:
+            readings.append(self.method.read(args[0]))
+            args = args[1:]
+        key = keys.of_call(args, kwargs)
+        if readings:
+            key = xxh3_128_digest(key + marshal.dumps([digests for digests, _ in readings], 2))
+        return key, readings
+
+    def _has_changed_its_key(self, miss: Miss) -> bool:
+        """A hit would skip such a change, and later calls would then give other results."""
+        try:
+            key, after = self._key(*miss.call)
+        except Exception:
+            return True
+        if key == miss.key:
+            return False
+        changed = [
+            (table, name)
+            for (old, table), (new, _) in zip(miss.before, after, strict=True)
+            for name in {name for name, _ in old.items() ^ new.items()}
+        ]
+        for table, name in changed:
+            table.changes[name] = table.changes.get(name, 0) + 1
+        if not changed:
+            self.open().tell(
+                Topic.ARGUMENT, reports.state_keeps_changing(self._what, "an argument")
+            )
+        return True
+
+    def keep(self, miss: Miss, value: Any) -> Any:
         """Returns a copy, as a hit would: the function may hold on to what it has returned."""
-        if key is None:
+        if miss.key is None or self._has_changed_its_key(miss):
             return value
         cache = self.opened or self.open()
         try:
@@ -180,7 +235,7 @@ class Memo:
         except Exception as error:
             cache.tell(Topic.RESULT, reports.result_not_cacheable(self._what, error))
             return value
-        cache.put(key, *parts)
+        cache.put(miss.key, *parts)
         return copy
 
     def stats(self) -> dict[str, int]:

@@ -50,17 +50,17 @@ def _decorate(size: int, function: Any) -> Any:
         value, miss = memo.look_up(args, kwargs)
         if miss is None:
             return value
-        with miss.around:
+        with miss:
             value = function(*args, **kwargs)
-        return memo.keep(miss.key, value)
+            return memo.keep(miss, value)
 
     async def call_and_wait(*args: Any, **kwargs: Any) -> Any:
         value, miss = memo.look_up(args, kwargs)
         if miss is None:
             return value
-        with miss.around:
+        with miss:
             value = await function(*args, **kwargs)
-        return memo.keep(miss.key, value)
+            return memo.keep(miss, value)
 
     waits = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
     cached = call_and_wait if waits else call

@@ -203,18 +203,6 @@ def test_a_file_that_is_rewritten_within_one_tick(tmp_path, monkeypatch):
     assert epoch(loader) == [(0, 0), (1, 1), (2, 2)] * 2 and counts(loader) == (6, 6)
 
 
-def test_a_file_settles_and_is_then_replaced_with_its_times_kept(tmp_path):
-    write_grey(path := tmp_path / "a.png", 1)
-    loader, facts = loader_of(lambda _: read_both(path), num_workers=1), path.stat()
-    assert epoch(loader) == [(1, 1)] and not _cache.stamp(str(path))[1]
-    while not _cache.stamp(str(path))[1]:
-        time.sleep(0.1)
-    assert epoch(loader) == epoch(loader) == [(1, 1)] and counts(loader) == (4, 2)
-    write_grey(path, 2)
-    os.utime(path, ns=(facts.st_atime_ns, facts.st_mtime_ns))
-    assert epoch(loader) == [(2, 2)]
-
-
 def test_a_file_that_is_rewritten_while_it_is_read(tmp_path, age):
     path = tmp_path / "a.png"
 
@@ -286,3 +274,35 @@ def test_the_folder_datasets_get_views_and_stop_decoding_once_it_is_full(folder)
     loader = loader_of(sample, 400, image_cache=3.5 * expected.nbytes)
     assert all(epoch(loader)[:3]) and len(decoded) < 40
     assert all(epoch(loader)[:3]) and counts(loader) == (3, 797)
+
+
+@pytest.mark.parametrize("name", ["RGB.jp2", "RGB.jpg"])
+def test_a_hit_leaves_the_file_where_decoding_does(name, tmp_path):
+    Image.fromarray(np.tile(NOISE[..., :3], (3, 3, 1))).save(tmp_path / name, quality=95)
+
+    def position(_):
+        with open(tmp_path / name, "rb") as file:
+            return Image.open(file).tobytes(), file.tell()
+
+    loader = loader_of(position, 2)
+    assert epoch(loader) == [position(0)] * 2 and counts(loader) == (1, 1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def read_while_new(tmp_path_factory):
+    """The file settles while the other tests run, so that the last one need not wait for it."""
+    write_grey(path := tmp_path_factory.mktemp("settling") / "a.png", 1)
+    loader = loader_of(lambda _: read_both(path), image_cache="37MB", num_workers=1)
+    return path, loader, epoch(loader), _cache.stamp(str(path))[1]
+
+
+def test_a_file_settles_and_is_then_replaced_with_its_times_kept(read_while_new):
+    path, loader, first_epoch, was_settled = read_while_new
+    facts = path.stat()
+    assert first_epoch == [(1, 1)] and not was_settled
+    while not _cache.stamp(str(path))[1]:
+        time.sleep(0.1)
+    assert epoch(loader) == epoch(loader) == [(1, 1)] and counts(loader) == (4, 2)
+    write_grey(path, 2)
+    os.utime(path, ns=(facts.st_atime_ns, facts.st_mtime_ns))
+    assert epoch(loader) == [(2, 2)]

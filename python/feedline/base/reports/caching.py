@@ -53,9 +53,16 @@ def result_not_cacheable(what: str, error: Exception) -> str:
 
 def attribute_not_cacheable(what: str, attribute: str) -> str:
     return (
-        f"{what} cannot share results between workers or epochs: the method depends on"
-        f" self.{attribute}, which was made in the worker and cannot be pickled. Let the method"
+        f"{what} cannot share results between workers or epochs: the call depends on"
+        f" {attribute}, which was made in the worker and cannot be pickled. Let the method"
         " make it on first use, or cache a function of plain values."
+    )
+
+
+def state_keeps_changing(what: str, name: str) -> str:
+    return (
+        f"{what} is skipped for calls that change {name}, which they may also read."
+        " Move that change out of the function, or cache a function of plain values."
     )
 
 

@@ -3,16 +3,16 @@
 import dis
 import functools
 import inspect
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
 from feedline.shared.calls import keys
 
-_ON_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
-_BETWEEN = ("COPY", "DUP_TOP", "EXTENDED_ARG")
+_LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+_COPIES = ("COPY", "DUP_TOP", "DUP_TOP_TWO")
+# Code that names one of these can reach its variables without loading them.
+_BACK_DOORS = frozenset({"super", "locals", "vars", "eval", "exec", "f_locals"})
 
 
 @dataclass
@@ -24,16 +24,20 @@ class Uses:
     escapes: bool = False  # `self` goes where we cannot follow, so any attribute may be read
 
 
-def uses_of(method: FunctionType, kind: type) -> Uses:
+def uses_of(method: Any, kind: type, variable: str | None = None) -> Uses:
+    """`variable` holds the object in `method`, if its first parameter does not."""
     uses, waiting, seen = Uses(), list[Any]([method]), set[str]()
     while waiting:
         function = waiting.pop()
         function = getattr(function, keys.UNCACHED, function)
-        if not isinstance(function, FunctionType) or not function.__code__.co_argcount:
+        code = function.__code__ if isinstance(function, FunctionType) else None
+        if code is None or not (variable or code.co_argcount):
             uses.escapes = True
             continue
-        for name in _attributes(function.__code__, function.__code__.co_varnames[0], uses):
-            if name in seen:
+        names, variable = reads(code, variable or code.co_varnames[0], uses), None
+        for name in names:
+            uses.escapes |= name in ("", "__dict__", "__class__")
+            if name in seen or not name:
                 continue
             seen.add(name)
             member = inspect.getattr_static(kind, name, None)
@@ -48,27 +52,51 @@ def uses_of(method: FunctionType, kind: type) -> Uses:
                 waiting.append(member)
             elif member is None:
                 uses.escapes |= hasattr(kind, "__getattr__")
-            elif hasattr(type(member), "__get__") and name != "__class__":
-                known = isinstance(member, staticmethod | classmethod)
+            elif hasattr(type(member), "__get__"):
+                known = isinstance(member, staticmethod)
                 uses.escapes |= not (known or inspect.ismemberdescriptor(member))
-    uses.escapes |= "__dict__" in seen
     return uses
 
 
-def _attributes(code: CodeType, me: str, uses: Uses) -> Iterator[str]:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _BETWEEN]
-    uses.assigned.update(step.argval for step in steps if step.opname == "STORE_ATTR")
-    uses.escapes |= "super" in code.co_names
-    for step, following in itertools.pairwise(steps):
-        if "LOAD_FAST" not in step.opname and step.opname != "LOAD_DEREF":
+def reads(code: CodeType, me: str, uses: Uses) -> list[str]:
+    """The attributes that it reads of a variable, with "" for any other use. Notes assignments."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    uses.assigned.update(s.argval for s in steps if s.opname in ("STORE_ATTR", "STORE_DEREF"))
+    found = [] if _BACK_DOORS.isdisjoint(code.co_names) else [""]
+    for place, step in enumerate(steps):
+        if "LOAD_FAST" not in step.opname and step.opname not in ("LOAD_DEREF", "LOAD_CLASSDEREF"):
             continue
         # Newer interpreters load two variables in one step.
         *earlier, last = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-        if last == me and following.opname in _ON_ATTRIBUTE:
-            yield following.argval
-        else:
-            uses.escapes |= last == me
-        uses.escapes |= me in earlier
+        if me in earlier:
+            found.append("")
+        if last == me and not _only_writes(me, rest := steps[place + 1 :]):
+            found.append(rest[0].argval if rest[0].opname in _LOADS_ATTRIBUTE else "")
     for inner in code.co_consts:
         if isinstance(inner, CodeType) and me in inner.co_freevars:
-            yield from _attributes(inner, me, uses)
+            found += reads(inner, me, uses)
+    return found
+
+
+def _only_writes(me: str, steps: list[dis.Instruction]) -> bool:
+    """Whether the steps after a variable's load assign, count or append, and use no value."""
+    path = next(n for n, step in enumerate(steps) if step.opname not in _LOADS_ATTRIBUTE)
+    first, second, third = [*(step.opname for step in steps[path : path + 3]), "", ""][:3]
+    if first == "STORE_ATTR":
+        return True
+    if first in _COPIES and second == "LOAD_ATTR":  # me.count += 1
+        return True
+    if first == "LOAD_CONST" and second in _COPIES:  # me.counts["read"] += 1
+        return second == "DUP_TOP_TWO" or (third == "COPY" and steps[path + 1].arg == 2)
+    if first == "LOAD_CONST" and not path and third == "STORE_DEREF":  # me += 1
+        return bool(steps[2].argval == me)
+    if not path or steps[path - 1].argval != "append":
+        return False
+    depth = 1
+    for place, step in enumerate(steps):
+        if "JUMP" in step.opname or depth < 1:
+            break
+        depth += dis.stack_effect(step.opcode, step.arg)
+        if depth == 1 and step.opname.startswith("CALL"):
+            return steps[place + 1].opname == "POP_TOP"
+    return False

@@ -2,6 +2,7 @@
 
 import contextlib
 import copyreg
+import inspect
 import marshal
 import mmap
 import pickle
@@ -17,6 +18,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 from feedline import _cache
 from feedline.model import pickling
+from feedline.shared.calls import kinds
 from feedline.shared.shared_list import SharedList
 
 ATOMS = frozenset({str, bytes, int, float, bool, type(None)})
@@ -63,8 +65,10 @@ class Hasher:
         self._name_unpicklable = name_unpicklable
         self._seen: dict[int, tuple[int, object]] = {}
 
-    def digest(self, value: Any) -> bytes:
-        _Pickler(self).dump(_ordered(value))
+    def digest(self, value: Any, stand_ins: dict[int, bytes] | None = None) -> bytes:
+        """`stand_ins` has the digests of some of its parts, by their ids."""
+        pickler = _PicklerWithStandIns(self, stand_ins) if stand_ins else _Pickler(self)
+        pickler.dump(_ordered(value))
         return self._hash.digest()
 
     def write(self, data: Any) -> None:
@@ -78,23 +82,32 @@ class Hasher:
             return tuple, (facts,)
         if isinstance(value, type | FunctionType):
             return NotImplemented
+        hidden = kinds.hidden_state(value)
         try:
+            if type(value) is object:
+                raise TypeError("a plain object() is known only by its identity")
+            if kinds.is_image(value):
+                return tuple, (("image", *kinds.image_parts(value)),)
             reducer = copyreg.dispatch_table.get(type(value))
-            return reducer(value) if reducer else value.__reduce_ex__(4)
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
             if self._name_unpicklable is None:
                 raise
-            return tuple, (("object", self._name_unpicklable(value)),)
+            return tuple, (("object", self._name_unpicklable(value), hidden),)
+        if hidden is None or isinstance(reduced, str):
+            return reduced
+        items = [each and list(each) for each in reduced[3:5]]
+        return tuple, (("whole", type(value), reduced[:2], items, hidden),)
 
     def _describe(self, value: Any) -> tuple[Any, ...] | None:
         """The facts that stand for it; None if its pickle will do."""
         kind = type(value)
         if kind is _Described:
             return "described", *value.facts
-        if isinstance(value, type | FunctionType) and pickling.is_importable(value):
+        if kind is FunctionType and pickling.is_importable(value):
             return None
-        if isinstance(value, type):
-            return "class", _of_class(value)
+        if isinstance(value, type) and kinds.is_known(value) and pickling.is_importable(value):
+            return None
         if kind is np.ndarray and not value.dtype.hasobject:
             self.size += value.nbytes
             dtype = value.dtype.descr if value.dtype.names else value.dtype.str
@@ -102,22 +115,27 @@ class Hasher:
         if id(value) in self._seen:
             return "again", self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value
+        if isinstance(value, type):
+            return "class", of_class(value), _settings(value)
         if isinstance(value, FunctionType):
             return describe_function(value)
         if kind is CodeType:
             constants = [*map(_ordered, value.co_consts)]
             return "code", value.co_code, constants, value.co_names, value.co_varnames
         if isinstance(value, ModuleType):
-            return "module", value.__name__
+            return "module", value.__name__, _settings(value)
         if kind in _LOCKS:
             return ("lock",)
         if kind is SharedList:
             return self._describe_list(value)
+        if kind is np.ma.MaskedArray:  # its pickle changes when it is first printed
+            return "masked", value.data, np.ma.getmaskarray(value), value.fill_value
         if kind is np.memmap:
             return _describe_mapping(value)
-        if hasattr(kind, "__dlpack__") and not isinstance(value, np.ndarray):
+        if kinds.is_tensor(kind):
             with contextlib.suppress(Exception):  # a tensor's pickle holds its unique name
-                return "tensor", kind.__qualname__, str(value.dtype), np.asarray(value)
+                facts = kind.__qualname__, str(value.dtype), getattr(value, "stop_gradient", None)
+                return "tensor", facts, np.asarray(value)
         return None
 
     def _describe_list(self, records: SharedList[Any]) -> tuple[Any, ...]:
@@ -135,9 +153,26 @@ class _Pickler(pickle.Pickler):
         self.reducer_override = hasher.reduce  # type: ignore[method-assign]
 
 
+class _PicklerWithStandIns(_Pickler):
+    """Slower for each object, and so only for values whose large parts are hashed already."""
+
+    def __init__(self, hasher: Hasher, stand_ins: dict[int, bytes]) -> None:
+        self._stand_ins = stand_ins
+        super().__init__(hasher)
+
+    def persistent_id(self, value: Any) -> bytes | None:
+        return self._stand_ins.get(id(value))
+
+
+def _settings(holder: type | ModuleType) -> list[Any]:
+    return [(name, _ordered(value)) for name, value in kinds.settings(holder)]
+
+
 def describe_function(function: FunctionType) -> tuple[Any, ...]:
     """Its code and what it has captured, but not the globals that it reads."""
     function = vars(function).get(UNCACHED, function)
+    if not inspect.isfunction(function):
+        return "cached", function
     captured = []
     for cell in function.__closure__ or ():
         try:
@@ -149,21 +184,22 @@ def describe_function(function: FunctionType) -> tuple[Any, ...]:
     return "function", names, function.__code__, defaults, captured
 
 
-def _of_class(kind: type) -> bytes:
-    """For a class that a name does not identify, such as one that a notebook defines again."""
+def of_class(kind: type) -> bytes:
+    """Its code counts too if a name does not identify it, as when a notebook defines it again."""
     if kind in _class_digests:
         return _class_digests[kind]
+    if pickling.is_importable(kind):
+        return _class_digests.setdefault(kind, f"{kind.__module__}:{kind.__qualname__}".encode())
     if kind in _enclosing_classes.get():  # one of its methods refers to it
         return kind.__qualname__.encode()
     members = [
         (name, getattr(value, "__func__", getattr(value, "fget", value)))
         for name, value in sorted(vars(kind).items())
         if isinstance(value, FunctionType | property | staticmethod | classmethod)
-        or (type(value) in ATOMS and not name.startswith("__"))
     ]
     outside = _enclosing_classes.set((*_enclosing_classes.get(), kind))
     try:
-        facts = kind.__module__, kind.__qualname__, kind.__bases__, members
+        facts = kind.__module__, kind.__qualname__, [*map(of_class, kind.__bases__)], members
         digest = Hasher(lambda part: type(part).__name__.encode()).digest(facts)
     finally:
         _enclosing_classes.reset(outside)

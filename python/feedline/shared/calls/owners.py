@@ -7,36 +7,60 @@ Nor would its pickle, which is slow to make, and changes with every counter and 
 import contextlib
 import functools
 import inspect
+import itertools
 import os
 import secrets
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from multiprocessing.sharedctypes import Synchronized
-from types import FunctionType
+from collections.abc import Callable, Iterable
+from multiprocessing.sharedctypes import SynchronizedBase
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.shared.calls import keys
+from feedline.shared.calls import keys, kinds
 from feedline.shared.calls.attributes import Uses, uses_of
+from feedline.shared.calls.watch import Watch
 
-_SMALL_BYTES = 512  # an attribute up to this size is hashed at each call, and a larger one seldom
-_GLANCES = 8
+_MOST_CHANGES = 8  # that calls may make to one attribute in an epoch before we stop hashing it
 _ABSENT = b"absent"
+_WHOLES = list, tuple, dict, set, np.ndarray, type, ModuleType
+
+
+class Restless(Exception):
+    """The calls keep changing the attribute that this names, so no key would come up again."""
 
 
 class _Seen(NamedTuple):
-    """An attribute's digest, which holds while the attribute is this object and looks the same."""
+    """An attribute's digest, which holds while the attribute is this object and the watch holds."""
 
     value: Any
-    glance: Any
+    watch: Watch | None  # None for a value that cannot change
     digest: bytes
-    by_method: bool = False  # the cached method itself has assigned it
+    large: dict[int, bytes]  # the digests of its large parts
+    is_handle: bool = False  # a call has opened it, and the digest is that of what it replaced
 
 
-_seen: dict[int, dict[str, _Seen]] = {}  # by the id of the owner
-# For each running call, by its owner's id: the digests of the attributes that it may assign.
-_under_way: dict[tuple[int, object], dict[str, bytes]] = {}
+class Table:
+    """What is known of one owner's attributes, or of one function's captured values."""
+
+    def __init__(self) -> None:
+        self.seen: dict[tuple[str, bool], _Seen] = {}
+        self.changes: dict[str, int] = {}
+        self.failed: dict[str, str] = {}  # why an attribute cannot be hashed
+        self.calls: list[None] = []  # one for each that is under way
+
+    @classmethod
+    def new(cls) -> "Table":
+        _tables.add(table := cls())
+        return table
+
+
+# The digests of an owner's attributes by name, and where they are remembered.
+Reading = tuple[dict[str, bytes], Table]
+
+_tables = weakref.WeakSet[Table]()
+_by_owner: dict[int, Table] = {}
 # Names for the objects that cannot be pickled. Each keeps its object's id from being reused, or is
 # dropped with the object.
 _tokens: dict[int, tuple[Callable[[], Any], bytes]] = {}
@@ -44,10 +68,9 @@ _tokens: dict[int, tuple[Callable[[], Any], bytes]] = {}
 
 def forget_contents() -> None:
     """Between epochs, large attributes may have been changed in place."""
-    for attributes in list(_seen.values()):
-        for name, seen in list(attributes.items()):
-            if not seen.by_method:
-                attributes.pop(name, None)
+    for table in list(_tables):
+        table.seen = {name: seen for name, seen in table.seen.copy().items() if seen.is_handle}
+        table.changes, table.failed = {}, {}
 
 
 def tokens() -> list[tuple[Any, bytes]]:
@@ -65,90 +88,121 @@ def give_token(value: Any, token: bytes) -> None:
     _tokens[id(value)] = _token_entry(value, token)
 
 
-class Method:
-    """Makes the keys of one cached method's owners."""
+def name_parts(value: Any, prefix: bytes) -> None:
+    """Gives tokens to the parts that cannot be pickled, the same wherever the prefix is."""
+    names = (b"%b %d" % (prefix, number) for number in itertools.count())
 
-    def __init__(self, function: FunctionType, on_new_token: Callable[[str], None]) -> None:
+    def token_of(part: Any) -> bytes:
+        return _tokens.setdefault(id(part), _token_entry(part, next(names)))[1]
+
+    with contextlib.suppress(Exception):
+        keys.Hasher(token_of).digest(value)
+
+
+class Method:
+    """Makes the keys of the objects that one function gets as `self`, or in one variable."""
+
+    def __init__(
+        self, function: Any, on_new_token: Callable[[str], None], variable: str | None = None
+    ) -> None:
         """`on_new_token` hears of an attribute that only this process and its forks can name."""
-        self._function, self._on_new_token = function, on_new_token
-        self._by_class = weakref.WeakKeyDictionary[type, tuple[bytes, Uses, list[str]]]()
+        self._function, self._on_new_token, self._variable = function, on_new_token, variable
+        self._table = Table.new()
+        self._by_class = weakref.WeakKeyDictionary[type, tuple[bytes, Uses, list[str] | None]]()
 
     def digests(self, owner: Any) -> dict[str, bytes]:
+        try:
+            return self.read(owner)[0]
+        except Exception:  # the call itself meets the same, and reports it
+            return {}
+
+    def read(self, owner: Any, label: str = "self") -> Reading:
+        """An owner that cannot be taken apart is hashed whole, under this label."""
         kind = type(owner)
-        if kind not in self._by_class:
-            uses = uses_of(self._function, kind)
-            self._by_class[kind] = keys.Hasher().digest(kind), uses, _data_names(kind, uses)
-        of_class, uses, names = self._by_class[kind]
-        if not kind.__weakrefoffset__ or isinstance(owner, list | dict | set | np.ndarray):
-            return {"": self._hash(owner, "self", uses)[0]}
-        if (seen := _seen.get(id(owner))) is None:
-            seen = _seen.setdefault(id(owner), {})
-            weakref.finalize(owner, _seen.pop, id(owner), None).atexit = False
+        of_class, uses, names = self._by_class.get(kind) or self._study(kind)
+        if names is None:
+            return {label: self._digest(owner, label, uses, self._table, None)}, self._table
+        if (table := _by_owner.get(id(owner))) is None:
+            table = _by_owner.setdefault(id(owner), Table.new())
+            weakref.finalize(owner, _by_owner.pop, id(owner), None).atexit = False
         if uses.escapes:
             names = sorted({*names, *getattr(owner, "__dict__", ())})
         digests = {"": of_class}
         for name in names:
-            if (digest := self._digest(owner, name, uses, seen)) is not _ABSENT:
+            value = kind if name == "__class__" else _value(owner, name)
+            if (digest := self._digest(value, name, uses, table, owner)) is not _ABSENT:
                 digests[name] = digest
-        return digests
+        return digests, table
 
-    def _digest(self, owner: Any, name: str, uses: Uses, seen: dict[str, _Seen]) -> bytes:
-        value = _value(owner, name)  # read first: a call that has assigned it is then seen below
-        for (number, _), kept in _under_way.copy().items() if name in uses.assigned else ():
-            if number == id(owner) and name in kept:
-                return kept[name]
-        earlier = seen.get(name)
-        if earlier and earlier.value is value and earlier.glance == _glance(value):
+    def _study(self, kind: type) -> tuple[bytes, Uses, list[str] | None]:
+        uses = uses_of(self._function, kind, self._variable)
+        is_whole = not kind.__weakrefoffset__ or issubclass(kind, _WHOLES)
+        # Only its pickle shows the state of a compiled class.
+        is_whole |= inspect.isbuiltin(kind.__new__) and kind.__new__ is not object.__new__
+        is_whole |= self._variable is not None and kinds.is_known(kind)
+        facts = keys.of_class(kind), uses, None if is_whole else _data_names(kind, uses)
+        return self._by_class.setdefault(kind, facts)
+
+    def _digest(self, value: Any, name: str, uses: Uses, table: Table, owner: Any) -> bytes:
+        if table.changes and table.changes.get(name, 0) >= _MOST_CHANGES:
+            raise Restless(name)
+        # A shared number is a setting that may change, unless the method counts in it.
+        counts = "value" in uses.assigned
+        earlier = table.seen.get((name, counts))
+        if earlier and earlier.value is value and (not earlier.watch or earlier.watch.holds()):
             return earlier.digest
-        if earlier and earlier.by_method and _value(owner, name) is not value:
-            return self._digest(owner, name, uses, seen)  # such a call has ended just now
-        digest, size = (_ABSENT, 0) if value is _ABSENT else self._hash(value, name, uses)
-        if size > _SMALL_BYTES or (type(value) in keys.ATOMS and name not in uses.assigned):
-            seen[name] = _Seen(value, _glance(value), digest)
-        return digest
-
-    @contextlib.contextmanager
-    def calling(self, owner: Any, digests: dict[str, bytes]) -> Iterator[None]:
-        """What a pure method assigns, such as a file that it opens once, changes no other key.
-
-        That holds from the start of the call, since other threads and tasks make keys meanwhile.
-        """
-        before = {name: _value(owner, name) for name in self._by_class[type(owner)][1].assigned}
-        kept = {name: digests.get(name, _ABSENT) for name in before}
-        call = id(owner), object()
-        if before:
-            _under_way[call] = kept
+        if name in table.failed:
+            raise ValueError(table.failed[name])
         try:
-            yield
-        finally:
-            seen = _seen.get(id(owner), {})
-            for name, earlier in before.items():
-                value = _value(owner, name)
-                if value is not earlier or (name in seen and seen[name].by_method):
-                    seen[name] = _Seen(value, _glance(value), kept[name], True)
-            _under_way.pop(call, None)
+            seen, unpicklable, is_new = _look_at(value, earlier, counts)
+        except (ValueError, RecursionError) as error:  # such as a list that holds itself
+            table.failed[name] = str(error)
+            raise
+        # A file that a running call has opened changes no key, nor does its note of the process.
+        is_handle = unpicklable or (type(value) is int and value == os.getpid())
+        is_assigned = (self._variable if owner is None else name) in uses.assigned
+        is_opened = earlier and (earlier.is_handle or earlier.value is not value)
+        if earlier and is_handle and is_assigned and is_opened and table.calls:
+            seen = seen._replace(digest=earlier.digest, is_handle=True)
+        elif is_new:
+            self._on_new_token(name if owner is None else f"self.{name}")
+        if seen.watch and id(owner) in seen.watch.parts and not (seen.large or seen.is_handle):
+            table.seen.pop((name, counts), None)  # remembering it would keep its owner alive
+        else:
+            table.seen[name, counts] = seen
+        return seen.digest
 
-    def _hash(self, value: Any, name: str, uses: Uses) -> tuple[bytes, int]:
-        def token_of(part: Any) -> bytes:
-            if id(part) not in _tokens:
-                # Of two threads that get here together, the first decides.
-                _tokens.setdefault(id(part), _token_entry(part, secrets.token_bytes(16)))
-                self._on_new_token(name)
-            # A shared number is a setting that may change, unless the method counts in it.
-            is_setting = isinstance(part, Synchronized) and "value" not in uses.assigned
-            return _tokens[id(part)][1] + (bytes(part.get_obj()) if is_setting else b"")
 
-        hasher = keys.Hasher(token_of)
-        with contextlib.suppress(Exception):  # such as a list that holds itself
-            return hasher.digest(value), hasher.size
-        return token_of(value), _SMALL_BYTES + 1
+def _look_at(value: Any, earlier: _Seen | None, counts: bool) -> tuple[_Seen, bool, bool]:
+    """Also says whether it has a part that cannot be pickled, and one that had no token yet."""
+    if type(value) in keys.ATOMS:
+        digest = _ABSENT if value is _ABSENT else keys.of_call((value,), {})
+        return _Seen(value, None, digest, {}), False, False
+    are_new: list[bool] = []
+
+    def token_of(part: Any) -> bytes:
+        are_new.append(id(part) not in _tokens)
+        # Of two threads that get here together, the first decides.
+        token = _tokens.setdefault(id(part), _token_entry(part, secrets.token_bytes(16)))[1]
+        is_setting = isinstance(part, SynchronizedBase) and not counts
+        return token + (bytes(part.get_obj()) if is_setting else b"")
+
+    watch, large = Watch(value), {}
+    for number, glance in watch.large.items():
+        if earlier and earlier.watch and earlier.watch.large.get(number) == glance:
+            large[number] = earlier.large[number]
+        else:
+            large[number] = keys.Hasher(token_of).digest(watch.parts[number])
+    digest = keys.Hasher(token_of).digest(value, large)
+    return _Seen(value, watch, digest, large), bool(are_new), any(are_new)
 
 
 def _data_names(kind: type, uses: Uses) -> list[str]:
     names: Iterable[str] = uses.named
     if uses.escapes:
         members = [each for base in kind.__mro__ for each in vars(base).items()]
-        names = [*names, *(name for name, each in members if inspect.ismemberdescriptor(each))]
+        slots = [name for name, each in members if inspect.ismemberdescriptor(each)]
+        names = [*names, *slots, "__class__"]
     return sorted(set(names))
 
 
@@ -165,14 +219,9 @@ def _value(owner: Any, name: str) -> Any:
     return _ABSENT
 
 
-def _glance(value: Any) -> Any:
-    """A few facts that a shuffle or a change of length would alter."""
-    kind = type(value)
-    if kind is list:
-        return len(value), *map(id, value[:: len(value) // _GLANCES + 1])
-    if kind is np.ndarray:
-        return value.shape, value.flat[:: value.size // _GLANCES + 1].tobytes()
-    return len(value) if kind in (dict, set) else None
+def _forget_calls() -> None:
+    for table in list(_tables):
+        table.calls = []
 
 
-os.register_at_fork(after_in_child=_under_way.clear)
+os.register_at_fork(after_in_child=_forget_calls)

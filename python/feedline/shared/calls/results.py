@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.model import pickling
+from feedline.shared.calls import keys, kinds
 from feedline.shared.store.cache import array_in, array_parts
 
 _PICKLE_MARK = pickle.PROTO[0]  # with which no array's entry begins
@@ -20,9 +21,13 @@ def dump(value: Any) -> tuple[tuple[Any, ...], Any]:
     if type(value) is np.ndarray and not value.flags.fnc and (parts := array_parts(value)):
         return parts, value.copy()
     buffer = io.BytesIO()
-    _Pickler(buffer, 5).dump(value)
+    pickler = _Pickler(buffer, 5)
+    pickler.dump(value)
     data = buffer.getvalue()
-    return (data,), pickle.loads(data)
+    copy = pickle.loads(data)
+    if pickler.may_lose and keys.Hasher().digest(copy) != keys.Hasher().digest(value):
+        raise ValueError("its pickle leaves out some of its state")
+    return (data,), copy
 
 
 def load(entry: memoryview) -> Any:
@@ -32,7 +37,15 @@ def load(entry: memoryview) -> Any:
 class _Pickler(pickle.Pickler):
     """Also pickles read-only arrays as writable ones, and classes that no import can find."""
 
+    may_lose = False  # it has met an object whose copy may differ
+
     def reducer_override(self, value: Any) -> Any:
+        if kinds.is_image(value):
+            return kinds.make_image, kinds.image_parts(value)
+        if type(value) is object or kinds.hidden_state(value) is not None:
+            self.may_lose = True
+        elif kinds.is_tensor(type(value)) and not getattr(value, "stop_gradient", True):
+            raise ValueError("a copy of a tensor would not pass its gradient on")
         if type(value) is np.ndarray and not value.flags.writeable:
             return value.copy(order="K").__reduce_ex__(5)
         if isinstance(value, type) and not pickling.is_importable(value):

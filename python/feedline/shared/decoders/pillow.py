@@ -23,7 +23,7 @@ from feedline.shared.image_cache import Images, Request, current
 _DECODERS = ("jpeg", "zip", "libtiff", "jpeg2k")
 # Their members are cheap to read twice, which a file on a remote store is not.
 _ARCHIVES = ("tarfile", "zipfile")
-_TIMESTAMP = struct.Struct("=q")
+_TIMESTAMP = _POSITION = struct.Struct("=q")
 
 # Pillow prepares an image and then asks for a decoder, without saying for which image.
 _prepared = threading.local()
@@ -75,6 +75,8 @@ class _Decoder:
         # This lends the pixels the methods of an image, without the file behind them.
         self._pixels = module.Image.Image()._new(core)
         name, _, offset, arguments = image.tile[0]
+        # These leave the file where they stop reading, so an entry ends with that position.
+        self._file = image.fp if name in ("jpeg", "jpeg2k") else None
         if name == "jpeg2k":
             arguments = arguments[:3]  # the rest are the descriptor and the length of the file
         how = core.mode, core.size, name, offset, arguments, image.decoderconfig
@@ -89,11 +91,14 @@ class _Decoder:
         request = self._request
         if request.found is not None:
             self._pixels.frombytes(request.found)
+            if self._file is not None:
+                self._file.seek(*_POSITION.unpack(request.found[-_POSITION.size :].data))
             return -1, 0
         consumed, error = self._decoder.decode(data)
         finished = consumed < 0 <= error
         if finished and request.can_be_kept and self._images.is_worth_trying():
-            request.keep(np.frombuffer(self._pixels.tobytes(), np.uint8))
+            position = b"" if self._file is None else _POSITION.pack(self._file.tell())
+            request.keep(np.frombuffer(self._pixels.tobytes() + position, np.uint8))
         return consumed, error
 
 
