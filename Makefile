@@ -32,7 +32,7 @@ test -d $(1) || $(PYTHON) -m venv $(1)
 FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' $(WITH) --editable '.[$(2)]'
 endef
 
-.PHONY: demo test lint golden soak sanitize older-imaging jobs wheel packaging lowest ecosystem bench
+.PHONY: demo test lint golden soak sanitize older-imaging jobs cluster wheel packaging lowest ecosystem bench
 
 $(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
 	$(call install,$(VENV),$*)
@@ -73,6 +73,9 @@ jobs: $(VENV)/.test
 
 older-imaging: $(VENV)/.test
 	bash tests/older_imaging.sh $(VENV)/bin/python
+
+cluster: $(VENV)/.test
+	tests/support/isolated $(VENV)/bin/pytest -q --timeout 900 tests/cluster
 
 soak: $(VENV)/.test
 	$(VENV)/bin/python tests/soak.py --epochs 2000 --workers 2

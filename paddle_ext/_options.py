@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from feedline import Job, Options, reports
+from paddle import io
+
+from feedline import Job, Options, holdings, reports
 
 from ._framework import PaddleFramework
 from ._streams import adapter_for, is_stream
@@ -52,8 +54,11 @@ def _resolve(loader: Any) -> tuple[Options, list[str]]:
 
 
 def _objection(loader: Any, values: dict[str, Any]) -> ValueError | None:
-    """What the engine would say to these options, for this kind of dataset."""
+    """Why these options do not fit this loader; mostly, what the engine would say to them."""
     dataset, adapter = loader.dataset, adapter_for(loader.dataset)
+    is_several = values["num_workers"] > 1 and values["num_workers"] != loader.num_workers
+    if is_several and is_stream(dataset) and not (adapter or _may_split_itself(loader)):
+        return reports.stream_would_repeat()
     try:
         Job(
             adapter(dataset) if adapter else dataset,
@@ -65,3 +70,12 @@ def _objection(loader: Any, values: dict[str, Any]) -> ValueError | None:
     except ValueError as error:
         return error.with_traceback(None)  # its frames would keep the loader alive
     return None
+
+
+def _may_split_itself(loader: Any) -> bool:
+    """Whether a stream has any way to learn which worker reads it."""
+    return loader.worker_init_fn is not None or any(
+        name == "get_worker_info" or function.__globals__.get(name) is io.get_worker_info
+        for function in holdings.functions_of([loader.dataset])
+        for name in holdings.names_in(function.__code__)
+    )

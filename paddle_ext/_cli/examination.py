@@ -82,6 +82,7 @@ class _Examination:
         cpus, given = self._cpus, self._job.options.num_workers
         counts = sorted({cpus, *(2**power for power in range(cpus.bit_length()))})
         most = 4 * cpus
+        one_by_one = not self._job.iterable and self._job.options.fetch_concurrency == 1
         if self._job.iterable and given <= 1 and not profiling.splits_itself(self._variant({})):
             self._notes.append(reports.stream_needs_one_worker())
             most = 1
@@ -90,11 +91,13 @@ class _Examination:
         # One worker does what the loading thread does, so it is tried only where two cannot be.
         least = max(given + 1, min(2, cpus, most))
         self._climb("num_workers", [count for count in counts if least <= count <= most])
-        if self._best.busy < BUSY and self._best.outliers and not self._job.iterable:
+        if self._best.busy < BUSY and self._best.outliers and one_by_one:
             self._try({"seed": 0})
         if self._best.busy < BUSY and given:
             self._try({"num_workers": 0})
-        if waits and not self._climb("fetch_concurrency", _CONCURRENCIES):
+        # Under a seed it would end the epoch of any loader of the script whose samples draw.
+        seeded = self._job.options.seed is not None or "seed" in self._best.changes
+        if waits and (seeded or not self._climb("fetch_concurrency", _CONCURRENCIES)):
             more = (2 * cpus, 4 * cpus)
             self._climb("num_workers", [count for count in more if given < count <= most])
 

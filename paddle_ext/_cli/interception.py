@@ -10,6 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Client, Connection
+from types import FrameType
 from typing import Any, NoReturn
 
 from feedline import reports
@@ -21,6 +22,8 @@ from paddle_ext._watching import Step
 # On the way to a loader that is not made yet, each other one gives a batch an epoch, this often.
 _MOST_EPOCHS = 3
 _CHANGES_FILES = ("os.remove", "os.rename", "os.truncate", "shutil.rmtree")
+_SAVES = {"save", "save_inference_model", "save_persistables", "save_vars", "save_file"}
+_SAVING_MODULES = ("paddle.jit", "paddle.static", "paddle.distributed", "safetensors")
 
 
 def report_to(doctor: str, find: Callable[[Connection], Findings | Refusal]) -> NoReturn:
@@ -73,6 +76,7 @@ class Interception:
             raise StopIteration
         if not self._epochs:
             sys.addaudithook(self._stop_at_a_write)
+            sys.setprofile(self._stop_at_a_save)
         self._epochs[number] += 1
         if self._epochs[number] > _MOST_EPOCHS:
             self._end(lambda _: Refusal(reports.loader_out_of_reach(self._chosen, None)))
@@ -85,15 +89,26 @@ class Interception:
             writes = flags & (os.O_WRONLY | os.O_RDWR) and not flags & (os.O_APPEND | os.O_EXCL)
         else:
             writes = event in _CHANGES_FILES
-        if not writes or self._examiner or os.getpid() != self._pid or type(arguments[0]) is int:
-            return
-        path = os.fsdecode(arguments[0])
-        if "__pycache__" in path or path.startswith(("/dev/", "/proc/")):
+        if writes and type(arguments[0]) is not int:
+            path = os.fsdecode(arguments[0])
+            if "__pycache__" not in path and not path.startswith(("/dev/", "/proc/")):
+                self._stop_before(path)
+
+    def _stop_at_a_save(self, frame: FrameType, event: str, _: object) -> None:
+        """These write from native code, which raises no audit event."""
+        if event == "call" and frame.f_code.co_name in _SAVES:
+            module = str(frame.f_globals.get("__name__"))
+            if module.startswith(_SAVING_MODULES):
+                self._stop_before(f"files through {module}.{frame.f_code.co_name}")
+
+    def _stop_before(self, path: str) -> None:
+        if self._examiner or os.getpid() != self._pid:
             return
         if self._patient is not None:
             self._end(functools.partial(examine, self._patient))
         self._end(lambda _: Refusal(reports.loader_out_of_reach(self._chosen, path)))
 
     def _end(self, find: Callable[[Connection], Findings | Refusal]) -> NoReturn:
+        sys.setprofile(None)
         self._examiner = self._examiner or threading.current_thread()
         report_to(self._doctor, find)

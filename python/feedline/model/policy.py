@@ -8,6 +8,7 @@ from feedline.model.options import Options
 # Where any worker may take any batch, loading runs ahead of a slow one by up to this much.
 _LOOKAHEAD_BYTES = 256 << 20
 _LOOKAHEAD_BATCHES_PER_WORKER = 32
+_TRAVELLING_BYTES = 48 << 20  # the same for workers on other machines, which take turns
 
 
 class Demand(NamedTuple):
@@ -51,6 +52,11 @@ class Policy:
             depth = options.prefetch_factor * demand.places + demand.buffered
         any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
         looks_ahead = any_worker and not iterable and demand.stateless_sampler
+        # A call to another machine takes a millisecond, so small batches must share one. Persistent
+        # workers would load the further batches after a break, and then draw differently.
+        remote = not (options.in_threads or options.in_processes or options.persistent_workers)
+        travels_ahead = remote and not iterable and demand.stateless_sampler
+        ahead_bytes = _LOOKAHEAD_BYTES if looks_ahead else _TRAVELLING_BYTES * travels_ahead
         far = _LOOKAHEAD_BATCHES_PER_WORKER
         # As many samples wait as are under way, so that each that ends has a successor at once.
         samples = 0 if lockstep or options.fetch_concurrency == 1 else 2 * options.fetch_concurrency
@@ -66,8 +72,8 @@ class Policy:
             depth=depth,
             fills_at_start=not lockstep,
             samples_in_flight=samples,
-            most_depth=max(depth, max(workers, 1) * max(samples + 1, far * looks_ahead)),
-            lookahead_bytes=_LOOKAHEAD_BYTES if looks_ahead else 0,
+            most_depth=max(depth, max(workers, 1) * max(samples + 1, far * bool(ahead_bytes))),
+            lookahead_bytes=ahead_bytes,
             most_queued=max(options.prefetch_factor, samples + 1) if any_worker else None,
             defers_draws=not (workers or seeded or samples),
             reseeds_copies=copied_again and not seeded and not iterable,

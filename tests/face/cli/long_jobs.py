@@ -139,6 +139,7 @@ def test_a_chosen_loader(tmp_path, script):
         ("raise KeyError(5)", "train.py", "KeyError: 5"),
         ("list(DataLoader([1]))", "--loader 2 train.py", "without iterating loader 2"),
         ("list(DataLoader([1])); paddle.save({}, 'checkpoint')", "--loader 2 train.py", "about to change checkpoint"),
+        ("list(DataLoader([1])); paddle.jit.save(paddle.nn.ReLU(), 'checkpoint')", "--loader 2 train.py", "through paddle.jit"),
         ("loader = DataLoader([1])\nwhile True: list(loader)", "--loader 2 train.py", "went on training"),
         ("try: list(DataLoader(Samples(lambda i: 1 / i, 3)))\nfinally: open('checkpoint', 'w')", "train.py", "Call dataset[0]"),
         ("import os; list(DataLoader(Samples(lambda i: os._exit(0), 3)))", "train.py", "died while"),
@@ -180,10 +181,10 @@ list(DataLoader(rows, feed, paddle.static.cpu_places(2), return_list=False))
 
 
 def test_a_trial_that_is_refused_does_not_end_the_examination(tmp_path):
-    script = "import random, time; list(DataLoader(Samples(lambda _: time.sleep(0.02) or random.random(), 999)))"
-    out = doctor(tmp_path, script, "--seed", 0, "train.py")
-    assert re.search(r"fetch_concurrency=8 +failed: ValueError: seed cannot", out)
-    assert "run --seed 0" in out and "--fetch-concurrency" not in out
+    script = "import signal, time; list(DataLoader(Samples(lambda _: time.sleep(0.02) or int(bool(signal.signal(14, print))), 999), num_workers=1))"
+    out = doctor(tmp_path, script, "train.py")
+    assert re.search(r"fetch_concurrency=8 +failed: ValueError: signal only works", out)
+    assert "run --num-workers" in out and "--fetch-concurrency" not in out
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

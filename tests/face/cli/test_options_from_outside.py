@@ -149,3 +149,25 @@ for parent in paddle.io.DataLoader(Rows()):
     assert result.stdout == "True\nTrue\n"
     assert "Pass --uint16 int32 to paddle-ext run if" in result.stderr
     assert result.stderr.count("switch is on") == result.stderr.count("for 2 batches") == 1
+
+
+def test_options_from_outside_repeat_no_data_in_silence():
+    result = run("""
+    import paddle_ext
+    from support import data
+    class Unsplit(IterableDataset):
+        def __iter__(self):
+            return iter([1, 2])
+    paddle_ext.install(num_workers=2, seed=0)
+    assert data.values(DataLoader(Unsplit())) == [1, 2]
+    assert DataLoader(data.Stream(int)).num_workers == 2
+    for _ in range(4):
+        list(DataLoader(range(4), shuffle=True))
+    """)
+    assert "each worker would repeat it" in result.stderr
+    assert result.stderr.count("has been built several times") == 1
+
+
+def test_an_import_before_install_is_named():
+    result = run("from paddle.io import DataLoader; import paddle_ext; paddle_ext.install()")
+    assert "install() comes too late for __main__" in result.stderr

@@ -24,6 +24,25 @@ def passed_over(name: str, value: Any, objection: Exception) -> str:
     return f"{option(name, value)} is passed over for a loader that it does not fit: {objection}."
 
 
+def stream_would_repeat() -> ValueError:
+    return ValueError("its stream never calls get_worker_info(), so each worker would repeat it")
+
+
+def rebuilt_under_a_seed() -> str:
+    return (
+        f"A shuffling loader has been built several times. With {option('seed')}, each starts at"
+        " epoch 0, so they repeat one order and the same random draws. Keep one loader, call its"
+        " set_epoch, or leave the seed out."
+    )
+
+
+def bound_before_install(modules: list[str]) -> str:
+    return (
+        f"paddle_ext.install() comes too late for {', '.join(modules)}, which had already imported"
+        " DataLoader from Paddle and will go on using stock's. Call install() before that import."
+    )
+
+
 def not_an_outside_option(name: str, known: list[str]) -> TypeError:
     return TypeError(f"install() has no option {name!r}. It takes {', '.join(known)}.")
 
