@@ -32,7 +32,7 @@ test -d $(1) || $(PYTHON) -m venv $(1)
 FEEDLINE_STRICT=1 $(1)/bin/python -m pip install --quiet '$(PADDLE)' $(WITH) --editable '.[$(2)]'
 endef
 
-.PHONY: demo test lint golden soak sanitize older-imaging jobs cluster wheel packaging lowest ecosystem bench
+.PHONY: demo test test-long lint golden soak sanitize older-imaging jobs cluster wheel packaging lowest ecosystem bench
 
 $(VENV)/.demo $(VENV)/.test: $(VENV)/.%: $(CORE)
 	$(call install,$(VENV),$*)
@@ -63,7 +63,10 @@ lint: $(VENV)/.test
 # Tests start many interpreters, which must not each compile the source anew.
 test: lint
 	$(VENV)/bin/python -m compileall -q python paddle_ext tests/support
-	$(VENV)/bin/pytest -q -n 4
+	$(VENV)/bin/pytest -q -n 4 -m 'not long'
+
+test-long: $(VENV)/.test
+	$(VENV)/bin/pytest -q -n 4 -m long
 
 golden: $(VENV)/.test
 	$(VENV)/bin/pytest -q tests/engine/base/reports --update-golden

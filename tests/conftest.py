@@ -1,3 +1,4 @@
+import gc
 from multiprocessing import resource_tracker
 
 import pytest
@@ -20,6 +21,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--update-golden", action="store_true", help="rewrite the golden reports and docs/errors.md"
     )
+
+
+def pytest_collection_finish():
+    """Each collection of garbage would otherwise go through all that the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

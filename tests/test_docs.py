@@ -59,6 +59,7 @@ def test_the_doctors_example_runs(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_the_training_loop_survives_pre_emption_with_the_same_losses(tmp_path):
     (loop,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/checkpointing.md").read_text())
     (tmp_path / "train.py").write_text(loop)

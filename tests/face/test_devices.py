@@ -264,6 +264,7 @@ def test_static_mode_gives_each_card_its_batch(on_simdev):
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.long
 def test_accelerators_are_hidden_until_worker_init_fn_gives_one_back(method):
     run(
         f"""

@@ -173,6 +173,7 @@ def loader(kind, make=augmented, **options):
 """
 
 
+@pytest.mark.long
 def test_two_ranks_see_what_stock_shows_them_and_resume(tmp_path):
     logs = launch(
         tmp_path,
@@ -224,6 +225,7 @@ assert rest == set(range(21)) - {*one, *two} and counts.sum() < len(rest) + 3
     launch(tmp_path, RANKS + source, ranks=3)
 
 
+@pytest.mark.long
 def test_a_failure_names_its_rank_and_ends_the_job(tmp_path):
     logs = launch(
         tmp_path,

@@ -30,6 +30,7 @@ needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="
 
 
 @pytest.mark.parametrize("with_torch", [False, pytest.param(True, marks=needs_torch)])
+@pytest.mark.long
 def test_hugging_face(with_torch):
     source = """
     import datasets

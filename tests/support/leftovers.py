@@ -36,9 +36,9 @@ def mappings():
 
 def wait_until(condition, seconds=10):
     deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
+    while not (holds := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return condition()
+    return holds
 
 
 def is_running(pid):
@@ -65,5 +65,4 @@ class Resources:
     def assert_restored(self):
         if self.gained():
             gc.collect()  # a caught exception's traceback is a cycle
-        wait_until(lambda: not self.gained(), 3)
-        assert not self.gained(), self.gained()
+            assert wait_until(lambda: not self.gained(), 3), self.gained()

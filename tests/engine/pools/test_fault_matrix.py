@@ -105,6 +105,7 @@ def test_fault(name, place, kind, persistent, tmp_path, no_leftovers):
         ("exit", "fetch", Samples, True, "thread"),
     ],
 )
+@pytest.mark.long
 def test_fault_under_another_start_method(
     name, place, kind, persistent, method, tmp_path, no_leftovers
 ):
@@ -149,6 +150,7 @@ def check_fault(name, place, kind, persistent, method, tmp_path):
     ("fault", "name"), [(faults.abort, "SIGABRT"), (faults.overflow_stack, "SIGSEGV")]
 )
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.long
 def test_a_crash_under_each_start_method(fault, name, method, no_leftovers):
     dataset = Samples(lambda index: fault() if index == 3 else index)
     with pytest.raises(WorkerCrashed, match=rf"(?s){name}.*sample 3.*in {fault.__name__}"):

@@ -135,6 +135,7 @@ def test_ctrl_c_beside_a_thread_that_shares_the_iterator():
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 @pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
+@pytest.mark.long
 def test_workers_and_their_children_die_with_the_parent(number, method):
     source = STUCK.format(
         before="os.fork() or time.sleep(99); signal.pthread_sigmask(0, signal.valid_signals())",

@@ -36,6 +36,7 @@ def test_the_same_batches_as_fork(method, kind, request):
 
 
 @pytest.mark.parametrize("method", SHIPPING)
+@pytest.mark.long
 def test_a_script_with_no_main_guard_and_its_own_classes(tmp_path, method):
     script = tmp_path / "script.py"
     script.write_text(f"""

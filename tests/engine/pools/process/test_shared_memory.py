@@ -75,6 +75,7 @@ def test_the_arena_stays_warm_and_bounded_between_epochs():
 
 
 @pytest.mark.parametrize("order", [sorted, lambda sizes: sorted(sizes, reverse=True), list])
+@pytest.mark.long
 def test_batches_that_each_have_another_size(order):
     sizes = order(np.random.default_rng(0).permutation(np.arange(1000, 4 * MB, 4099)).tolist())
     dataset = Samples(lambda index: np.full(sizes[index], index % 251, np.uint8), len(sizes))
@@ -100,6 +101,7 @@ def test_ten_thousand_fields(size):
     assert list(batch) == list(range(10_000))
 
 
+@pytest.mark.long
 def test_a_hundred_thousand_kept_batches_under_128_descriptors():
     run("""
         import resource
@@ -148,6 +150,7 @@ def test_a_tiny_dev_shm_does_not_matter():
     ],
     ids=str,
 )
+@pytest.mark.long
 def test_a_mount_with_room_for_two_batches_is_enough(options):
     arguments = ", ".join(f"{name}={value}" for name, value in options.items())
     source = f"""

@@ -43,6 +43,7 @@ ON_A_RAY_OF_ITS_OWN = """
 """
 
 
+@pytest.mark.long
 def test_a_ray_that_the_loader_starts():
     if not importlib.util.find_spec("ray"):
         pytest.skip("needs the extra 'ray'")
