@@ -18,10 +18,11 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from feedline.base import reports
-from feedline.model import paths
-from feedline.model.job import Framework, Job
+from feedline.model import inheritance, paths
+from feedline.model.job import Job
 
 _MOST_PATH_STEPS = 50
 
@@ -145,11 +146,17 @@ def _code_in_file(code: CodeType, file: str) -> CodeType:
 class _JobPickler(cloudpickle.Pickler):
     """Pickles a job, and notes the modules, classes and descriptors that it needs."""
 
-    def __init__(self, file: io.BytesIO, shipment: Shipment, reducers: Reducers) -> None:
+    def __init__(
+        self, file: io.BytesIO, shipment: Shipment, job: Job, remote: Reducers | None
+    ) -> None:
         super().__init__(file)
         self.cleanup = contextlib.ExitStack()  # undoes what pickling has changed in this process
         self._shipment = shipment
-        self._reducers = reducers | {
+        # A stream that is told each epoch's number needs no shared memory to learn it.
+        must_see_updates = job.policy.persistent and not getattr(job.dataset, "needs_epoch", False)
+        self._inherited = inheritance.Reducer(remote is not None, must_see_updates)
+        self._reducers = job.framework.reducers | (remote or {})
+        self._reducers |= {
             kind: reducer
             for kind, reducer in reduction.ForkingPickler(io.BytesIO()).dispatch_table.items()
             if getattr(reducer, "__module__", "").startswith("multiprocessing")
@@ -168,6 +175,8 @@ class _JobPickler(cloudpickle.Pickler):
         elif isinstance(value, CodeType) and value.co_filename:
             # cloudpickle drops the name of the file, which a worker's traceback needs.
             return _code_in_file, (value.replace(co_filename=""), value.co_filename)
+        elif (reduced := self._inherited(value)) is not NotImplemented:
+            return reduced
         elif reducer := self._reducers.get(type(value)):
             return reducer(value)
         return super().reducer_override(value)
@@ -191,14 +200,15 @@ def is_shipped(value: object) -> bool:
     return id(value) in getattr(context.get_spawning_popen(), "shared", ())
 
 
-def _pickle(framework: Framework, value: object, remote: Reducers | None) -> Shipment:
+def _pickle(job: Job, value: object, remote: Reducers | None) -> Shipment:
     shipment, buffer = Shipment(), io.BytesIO()
-    pickler = _JobPickler(buffer, shipment, framework.reducers | (remote or {}))
+    pickler = _JobPickler(buffer, shipment, job, remote)
     with pickler.cleanup:
         # Locks, shared values and pipes let themselves be pickled only for a new process.
         context.set_spawning_popen(shipment if remote is None else None)  # type: ignore[arg-type]
         pickler.cleanup.callback(context.set_spawning_popen, None)
-        pickler.dump(framework)
+        pickler.dump(job.framework)
+        pickler.dump(inheritance.Settings())
         pickler.dump(value)
         pickler.dump(dict(shipment.classes))
     shipment.data = buffer.getvalue()
@@ -208,10 +218,10 @@ def _pickle(framework: Framework, value: object, remote: Reducers | None) -> Shi
 def ship(job: Job, remote: Reducers | None = None) -> Shipment:
     """`remote` is for another machine, which no descriptor can reach: how bulk gets there."""
     try:
-        return _pickle(job.framework, job, remote)
+        return _pickle(job, job, remote)
     except Exception as error:
         roots = [*job.user_code.items(), ("worker_init_fn", job.worker_init_fn)]
-        culprit = _culprit(job.framework, roots, remote)
+        culprit = _culprit(job, roots, remote)
         raise reports.not_shippable(culprit, job.options.start_method, error) from None
 
 
@@ -219,18 +229,21 @@ def receive(data: bytes, fds: list[int]) -> Job:
     _shipped_fds[:] = fds
     unpickler = pickle.Unpickler(io.BytesIO(data))
     unpickler.load().enter_process()
+    settings: inheritance.Settings = unpickler.load()
+    settings.apply()
     job: Job = unpickler.load()
+    settings.apply()  # modules that the job has imported may have set their own
     _shipped_classes.update(unpickler.load())
     return job
 
 
-def _culprit(framework: Framework, roots: list[paths.Part], remote: Reducers | None) -> str:
+def _culprit(job: Job, roots: list[paths.Part], remote: Reducers | None) -> str:
     """Follows whatever fails to pickle inwards, backing out of cycles."""
     seen: dict[int, object] = {}
 
     def fails(value: object) -> bool:
         try:
-            _pickle(framework, value, remote)
+            _pickle(job, value, remote)
         except Exception:
             return True
         return False
@@ -242,6 +255,8 @@ def _culprit(framework: Framework, roots: list[paths.Part], remote: Reducers | N
             seen[id(value)] = value
             if not fails(value):
                 continue
+            if type(value) is np.memmap:  # the mmap in it never pickles, and is not the cause
+                return step
             inner = [*paths.parts(value, whole=True), *paths.code_parts(value, (object,))]
             if steps < _MOST_PATH_STEPS and (rest := search(iter(inner), steps + 1)) is not None:
                 return step + rest

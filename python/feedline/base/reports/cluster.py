@@ -78,6 +78,29 @@ def ray_called_in_worker() -> LoaderError:
     )
 
 
+def open_file_held() -> str:
+    return "it is an open file"
+
+
+def nameless_mapping_held() -> str:
+    return "it lies in writable shared memory that has no path, so a copy would not be shared"
+
+
+def writable_mapping_held(path: str) -> str:
+    return (
+        f"it is a writable mapping of {path}, which machines cannot share."
+        " If it is only read, open it with mode='r'"
+    )
+
+
+def shared_tensor_held() -> str:
+    return (
+        "it lies in torch's shared memory, and a persistent worker's copy would miss later changes,"
+        " such as set_epoch on a Hugging Face stream. Set persistent_workers=False, or give such a"
+        " stream to the loader unwrapped"
+    )
+
+
 def not_placed(shortage: Shortage, at: Location) -> LoaderError:
     workers, placed, seconds, needs, free, total = shortage
     what = (

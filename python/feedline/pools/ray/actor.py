@@ -10,7 +10,7 @@ from feedline.base import LoaderError, Location, reports
 from feedline.pools.protocol import AT_EXIT_SECONDS
 from feedline.pools.ray import greeter, wire
 from feedline.pools.ray.cluster import Cluster, in_background
-from feedline.pools.ray.surroundings import program_path
+from feedline.pools.ray.surroundings import hash_seed, program_path
 
 # Each of an actor's workers keeps a few of its threads waiting for batches.
 MOST_SEATS, LISTENERS_PER_SEAT = 6, 4
@@ -29,9 +29,10 @@ class Kind:
         self.options: dict[str, Any] = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", **given}
         asked = given.get("runtime_env") or {}
         own = {name: value for name, value in asked.items() if cluster.code.get(name) != value}
-        variables = wire.ACTOR_VARIABLES | own.get("env_vars", {})
-        self.options["runtime_env"] = own | {"env_vars": variables}
         of_job = cluster.ray.get_runtime_context().runtime_env
+        hashing = {"PYTHONHASHSEED": of_job.get("env_vars", {}).get("PYTHONHASHSEED", hash_seed())}
+        variables = wire.ACTOR_VARIABLES | hashing | own.get("env_vars", {})
+        self.options["runtime_env"] = own | {"env_vars": variables}
         self.runtime_env = dict(of_job) | own
         self.variables_given = {*of_job.get("env_vars", {}), *variables}
         needs = {"CPU": self.options["num_cpus"], "memory": given.get("memory")}

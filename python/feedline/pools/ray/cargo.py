@@ -6,7 +6,6 @@ A node keeps one copy of those for all its workers: see `depot`.
 
 import dataclasses
 import mmap
-import os
 import pickle
 from multiprocessing import context
 from typing import Any, NamedTuple
@@ -21,7 +20,6 @@ from feedline.shared.caches import WorkerCaches
 from feedline.shared.shared_list import SharedList
 
 _LARGE_ARRAY_BYTES = 64 << 10
-_MOST_SENT_MAPPING_BYTES = 1 << 30
 
 
 class Load(NamedTuple):
@@ -45,7 +43,7 @@ class Cargo:
         assert isinstance(caches, WorkerCaches)
         job = dataclasses.replace(job, caches=dataclasses.replace(caches, images=None))
         bulk = _Bulk()
-        reducers = {np.ndarray: bulk.array, np.memmap: _mapped_file, SharedList: bulk.shared_list}
+        reducers = {np.ndarray: bulk.array, SharedList: bulk.shared_list}
         shipment = pickling.ship(job, reducers)
         parts = [[np.frombuffer(shipment.data, np.uint8)], bulk.arrays, *bulk.files()]
         labels = [_label(part) for part in parts]
@@ -70,7 +68,13 @@ class _Bulk:
             return NotImplemented
         self.arrays.append(array.reshape(-1, order="A").view(np.uint8))
         offset, self._end = self._end, self._end + depot.padded(array.nbytes)
-        return depot.array_at, (offset, *_layout(array), array.flags.writeable)
+        return depot.array_at, (
+            offset,
+            array.shape,
+            array.dtype,
+            array.strides,
+            array.flags.writeable,
+        )
 
     def shared_list(self, records: SharedList[Any]) -> Any:
         """It names its file in place of its records only for what it takes for a new process."""
@@ -83,23 +87,6 @@ class _Bulk:
     def files(self) -> list[list[Array]]:
         mappings = [mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ) for fd in self._lists.fds]
         return [[np.frombuffer(mapping, np.uint8)] for mapping in mappings]
-
-
-def _layout(array: Array) -> tuple[Any, ...]:
-    return array.shape, array.dtype, array.strides
-
-
-def _mapped_file(array: np.memmap[Any, Any]) -> Any:
-    """A pickle would hold all its values. A very large one is a data file that the nodes need."""
-    if array.mode != "r" or array.nbytes <= _MOST_SENT_MAPPING_BYTES:
-        return NotImplemented
-    if not os.path.exists(array.filename or ""):
-        return NotImplemented
-    whole = array
-    while isinstance(whole.base, np.memmap):
-        whole = whole.base
-    offset = whole.offset + array.ctypes.data - whole.ctypes.data
-    return depot.array_in_file, (array.filename, offset, *_layout(array))
 
 
 def _label(part: list[Array]) -> str:

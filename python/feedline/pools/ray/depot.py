@@ -38,10 +38,6 @@ def array_at(offset: int, shape: Any, dtype: Any, strides: Any, writeable: bool)
     return array
 
 
-def array_in_file(path: str, offset: int, shape: Any, dtype: Any, strides: Any) -> Array:
-    return np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides)
-
-
 class _File:
     """Owns a descriptor."""
 

@@ -14,8 +14,12 @@ from feedline.pools.process import hygiene
 _LOCAL = re.compile(
     r"RAY_|LD_|PYTHON|CONDA|XDG_|SSH_|(PATH|HOME|TMPDIR|VIRTUAL_ENV)$|.*_PROXY$", re.I
 )
-# These leave the machine only if the user names them in a runtime environment.
-_SECRET = re.compile(r".*(KEY|SECRET|PASS|CREDENTIAL|AUTH|TOKEN(?!IZER))", re.I)
+# These leave the machine only if the user names them in a runtime environment. The start of a word
+# does not count, as in NUM_KEYPOINTS, but its end does, as in PGPASSWORD.
+_SECRET = re.compile(
+    r".*(KEYS?|SECRETS?|(?<!BY)PASS(WORDS?|WD|PHRASE)?|CREDENTIALS?|AUTH(ORIZATION)?|TOKEN)(?![A-Z])",
+    re.I,
+)
 # These tell a dataset its rank and the program's settings, so a node's own values must not count.
 _OF_THE_JOB = re.compile(r"PADDLE_|FLAGS_|(RANK|LOCAL_RANK|WORLD_SIZE)$")
 
@@ -39,6 +43,12 @@ class Surroundings(NamedTuple):
                     value
                 )
         return cls(None if has_working_dir else os.getcwd(), program_path(), defaults, settings)
+
+
+def hash_seed() -> str:
+    """One for all actors. Workers that split a set of strings must agree on its order."""
+    given = os.environ.get("PYTHONHASHSEED", "")
+    return given if given.isdecimal() else str(hash(__name__) % 2**32)
 
 
 def program_path() -> list[str]:

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from feedline.pools.ray import surroundings
 from paddle_ext.io import DataLoader
 from support.data import values
 from support.scripts import TESTS, program, python
@@ -38,6 +39,8 @@ ON_A_RAY_OF_ITS_OWN = """
     assert two_epochs("ray") == two_epochs("fork")
     assert sys.excepthook is hook
     signal.raise_signal(signal.SIGTERM)
+    hashes = DataLoader(data.Samples(lambda _: hash("word"), 2), num_workers=2, start_method="ray")
+    assert len(set(data.values(hashes))) == 1
     crash = failure(lambda _: faults.segfault())
     assert " on node " in crash and "SIGSEGV" in crash and "in segfault" in crash
 """
@@ -58,6 +61,22 @@ def test_only_workers_need_ray(monkeypatch):
     assert values(DataLoader([1, 2], start_method="ray")) == [1, 2]
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[ray\]"'):
         iter(DataLoader([1, 2], num_workers=1, start_method="ray"))
+
+
+def test_only_variables_that_are_named_like_secrets_stay_behind(monkeypatch):
+    sent = {"NUM_KEYPOINTS", "TOKENIZERS_PARALLELISM", "MAX_TOKENS", "AUTHOR", "BYPASS_MIXUP"}
+    kept = {"AWS_ACCESS_KEY_ID", "HF_TOKEN", "PGPASSWORD", "apikey", "DB_PASS2", "MY_CREDENTIALS"}
+    for name in sent | kept:
+        monkeypatch.setenv(name, "17")
+    here = surroundings.Surroundings.here(False, set())
+    assert (here.settings | here.defaults).keys() & (sent | kept) == sent
+
+
+def test_actors_get_the_programs_hash_seed(monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "7")
+    assert surroundings.hash_seed() == "7"
+    monkeypatch.setenv("PYTHONHASHSEED", "random")
+    assert 0 <= int(surroundings.hash_seed()) < 2**32
 
 
 def test_options_that_the_loader_must_decide_are_refused():
