@@ -152,3 +152,11 @@ def test_threads_leave_the_global_generators_unseeded():
 
 def test_the_engine_does_not_import_paddle():
     python("-c", "import sys, feedline.engine; assert 'paddle' not in sys.modules")
+
+
+@pytest.mark.long
+def test_spawned_workers_agree_on_the_order_of_a_set(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    dataset = Samples(lambda _: hash("text"), 2)
+    first, second = DataLoader(dataset, num_workers=2, start_method="spawn")
+    assert first.item() == second.item() and "PYTHONHASHSEED" not in os.environ

@@ -93,17 +93,27 @@ def fork(inheritance: hygiene.Inheritance, target: Callable[[], None]) -> ChildP
             gc.enable()
 
 
+def hash_seed() -> str:
+    """One for all new interpreters. Workers that split a set of strings must agree on its order."""
+    given = os.environ.get("PYTHONHASHSEED", "")
+    return given if given.isdecimal() else str(hash(__name__) % 2**32)
+
+
 def spawn(target: Callable[[socket.socket], None], link: socket.socket) -> ChildProcess:
     """Runs `target` in a new interpreter, which does not run the user's script again."""
     resource_tracker.ensure_running()  # later it would unblock the signals that ChildProcess blocks
     with _main_hidden:
         main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
         vars(sys.modules["__main__"]).update(vars(main), __spec__=None, __file__=None)
+        # multiprocessing has no way to give a new process an environment of its own.
+        given, os.environ["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED"), hash_seed()
         try:
             cpus = affinity.unpinned_cpus()
             return ChildProcess("spawn", _run_spawned, os.getpid(), cpus, target, link)
         finally:
             sys.modules["__main__"] = main
+            del os.environ["PYTHONHASHSEED"]
+            os.environ.update({} if given is None else {"PYTHONHASHSEED": given})
 
 
 def _run_spawned(

@@ -7,10 +7,11 @@ from time import monotonic
 from typing import Any
 
 from feedline.base import LoaderError, Location, reports
+from feedline.pools.process.processes import hash_seed
 from feedline.pools.protocol import AT_EXIT_SECONDS
 from feedline.pools.ray import greeter, wire
 from feedline.pools.ray.cluster import Cluster, in_background
-from feedline.pools.ray.surroundings import hash_seed, program_path
+from feedline.pools.ray.surroundings import program_path
 
 # Each of an actor's workers keeps a few of its threads waiting for batches.
 MOST_SEATS, LISTENERS_PER_SEAT = 6, 4

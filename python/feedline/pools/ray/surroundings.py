@@ -45,12 +45,6 @@ class Surroundings(NamedTuple):
         return cls(None if has_working_dir else os.getcwd(), program_path(), defaults, settings)
 
 
-def hash_seed() -> str:
-    """One for all actors. Workers that split a set of strings must agree on its order."""
-    given = os.environ.get("PYTHONHASHSEED", "")
-    return given if given.isdecimal() else str(hash(__name__) % 2**32)
-
-
 def program_path() -> list[str]:
     """The entries of sys.path that are not the interpreter's own, such as the script's folder."""
     installed = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from feedline.pools.process.processes import hash_seed
 from feedline.pools.ray import surroundings
 from paddle_ext.io import DataLoader
 from support.data import values
@@ -74,9 +75,9 @@ def test_only_variables_that_are_named_like_secrets_stay_behind(monkeypatch):
 
 def test_actors_get_the_programs_hash_seed(monkeypatch):
     monkeypatch.setenv("PYTHONHASHSEED", "7")
-    assert surroundings.hash_seed() == "7"
+    assert hash_seed() == "7"
     monkeypatch.setenv("PYTHONHASHSEED", "random")
-    assert 0 <= int(surroundings.hash_seed()) < 2**32
+    assert 0 <= int(hash_seed()) < 2**32
 
 
 def test_options_that_the_loader_must_decide_are_refused():
