@@ -105,7 +105,8 @@ def test_a_node_is_killed_in_mid_epoch(pair):
 
 def test_a_node_is_cut_off(pair):
     """No call fails then, so only the timeout can tell."""
-    batches = iter(on_ray(Samples(slowly, 60), num_workers=1, timeout=2))
+    there = {"resources": {pair[1].name: 1}}  # Ray may still offer the node that was just killed
+    batches = iter(on_ray(Samples(slowly, 60), num_workers=1, timeout=2, ray_options=there))
     next(batches)
     pair[1].unplug()
     with pytest.raises(WorkerTimeout, match=f"on node {pair[1].name} .* does not answer"):
