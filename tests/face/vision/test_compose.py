@@ -1,11 +1,11 @@
 """Compose gives what stock's gives, and draws the same numbers."""
 
 import copy
-import cProfile
 import io
 import os
 import pickle
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -151,9 +151,12 @@ def test_the_usual_recipes_call_none_of_paddles_functions(filter):
     for tones in ([T.Transpose(), T.Normalize(MEAN, STD)], [T.ToTensor(), T.Normalize(0.5, 0.5)]):
         compose = Compose(moves + tones)
         wanted = outcome(compose, image)
-        with cProfile.Profile() as profile:
+        called = set()
+        sys.setprofile(lambda frame, *_, note=called.add: note(frame.f_code))
+        try:
             assert outcome(compose, image) == wanted and not failed(wanted)
-        called = {entry.code for entry in profile.getstats()}
+        finally:
+            sys.setprofile(None)
         assert Compose.__call__.__code__ in called
         assert not called & {getattr(functional, name).__code__ for name in FUNCTIONS}
 
