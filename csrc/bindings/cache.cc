@@ -7,6 +7,7 @@
 
 #include "batch/python.h"
 #include "bindings/diversion.h"
+#include "bindings/os_error.h"
 #include "cache/stamp.h"
 #include "cache/store.h"
 
@@ -82,14 +83,7 @@ py::object stamp(py::handle file) {
 PYBIND11_MODULE(_cache, module) {
   using namespace feedline;
 
-  py::register_local_exception_translator([](std::exception_ptr thrown) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const std::system_error& error) {
-      errno = error.code().value();
-      PyErr_SetFromErrno(PyExc_OSError);
-    }
-  });
+  translate_system_errors();
 
   module.def("stamp", stamp);
   module.def("divert", Diversions::add);

@@ -6,8 +6,6 @@
 #define FEEDLINE_DEFINES_NUMPY_API
 #include <pybind11/stl.h>
 
-#include <system_error>
-
 #include "arena/lane.h"
 #include "arena/lane_writer.h"
 #include "batch/dlpack.h"
@@ -17,6 +15,7 @@
 #include "batch/memory.h"
 #include "batch/pack.h"
 #include "batch/search.h"
+#include "bindings/os_error.h"
 #include "ipc/channel.h"
 #include "ipc/claims.h"
 #include "ipc/signals.h"
@@ -221,14 +220,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace feedline;
   if (_import_array() < 0) throw py::error_already_set();
 
-  py::register_local_exception_translator([](std::exception_ptr thrown) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const std::system_error& error) {
-      errno = error.code().value();
-      PyErr_SetFromErrno(PyExc_OSError);
-    }
-  });
+  translate_system_errors();
 
   bind_os(module);
   bind_arena(module);

@@ -28,19 +28,16 @@ class Concurrently(OneByOne):
         size, seed = job.options.fetch_concurrency, job.options.seed
         self._upcoming = upcoming
         self._seed = (identity.base_seed,) if seed is None else (seed, job.shard or 0)
-        # The loading thread of a loader with a seed and no workers only runs while the loop waits.
-        self.looks_ahead = size > 1 and job.policy.pool != "lockstep"
+        self.looks_ahead = job.policy.samples_in_flight > 0
         # By the task's id. Each holds its task, so that no other can get that id.
         self._begun: dict[int, tuple[Fetch, list[Sample]]] = {}
         kind: Any = Threads
         if self._reader.is_async:
             from feedline.worker.concurrent.event_loop import EventLoop as kind
-        named = (
-            job.options.in_threads and not job.policy.anonymous
-        )  # else the process is the worker
-        enter = functools.partial(
-            job.framework.enter_thread, identity if named else None, job.dataset
-        )
+        # In a worker process, every thread has the process's identity already.
+        is_named = job.options.in_threads and not job.policy.anonymous
+        own_identity = identity if is_named else None
+        enter = functools.partial(job.framework.enter_thread, own_identity, job.dataset)
         self._runner: Threads = kind(self._reader.samples, size, enter)
 
     def gather(self, task: Fetch, on_error: OnError) -> None:
