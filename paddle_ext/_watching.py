@@ -1,9 +1,10 @@
 """Lets the command line see the loaders that a script makes: for `--stats`, and for the doctor."""
 
 import functools
+import linecache
 import os
+import re
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -11,11 +12,11 @@ import paddle
 
 from feedline import reports
 
+from ._calls import PACKAGE as PACKAGE
+from ._calls import Call, callers, is_users, shown
 from ._outside import settings
 
-PACKAGE = os.path.dirname(__file__) + os.sep
-_INSTALLED = ("/site-packages/", "/dist-packages/")
-
+# The work of one call of `iter(loader)` or of `next()`, which a watcher may time or hold back.
 Step = Callable[[], Any]
 
 
@@ -23,16 +24,19 @@ class Origin(NamedTuple):
     """Where a loader was made. Its copies have the same."""
 
     number: int  # from 1, in this process
-    stack: tuple[str, ...]  # "file:line" for each call that led there, the innermost first
+    stack: tuple[Call, ...]  # the calls that led there, the innermost first
 
 
 class Watcher(Protocol):
-    """It is told of the loaders in one process, but not of those inside workers."""
+    """What `--stats` or the doctor puts in a script. It sees no loader that a worker makes."""
 
     def made(self, loader: Any) -> None: ...
 
     def begin(self, loader: Any) -> Callable[[Step], Any]:
-        """Called as `iter(loader)` begins. The rest of it, and each step, go through the result."""
+        """Called as `iter(loader)` begins. Returns a function that is to run the epoch's steps.
+
+        The first step is the rest of `iter(loader)`, and each later one is a `next()`.
+        """
 
 
 class _Process:
@@ -55,7 +59,7 @@ class _Process:
 
 @functools.cache
 def _process(_pid: int) -> _Process:
-    """A forked rank starts afresh."""
+    """Cached by the process id, so that a forked rank counts its own loaders from 1."""
     return _Process()
 
 
@@ -74,9 +78,7 @@ def note_made(loader: Any) -> None:
     process = _process(os.getpid())
     if process.watcher:
         process.loaders_made += 1
-        calls = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
-        stack = (f"{file}:{line}" for file, line in calls if not file.startswith(PACKAGE))
-        loader._origin = Origin(process.loaders_made, tuple(stack))
+        loader._origin = Origin(process.loaders_made, callers())
         process.watcher.made(loader)
 
 
@@ -89,18 +91,16 @@ def note_iterated(loader: Any) -> Callable[[Step], Any] | None:
 
 
 def describe(loader: Any) -> str:
+    """Names a loader by the user's line that led to it, also where a library has made it."""
     dataset, origin = type(loader.dataset).__name__, loader._origin
     if origin is None:
         return reports.loader_of(dataset)
-    return reports.loader_named(origin.number, dataset, shown(origin.stack[0]))
-
-
-def within_package(file: str) -> str | None:
-    """For an installed file, its path from the name of its package on."""
-    if file.startswith(PACKAGE):  # wherever it is installed
-        return f"paddle_ext/{file.removeprefix(PACKAGE)}"
-    return next((file.rpartition(each)[2] for each in _INSTALLED if each in file), None)
-
-
-def shown(place: str) -> str:
-    return within_package(place) or place.removeprefix(os.getcwd() + os.sep)
+    maker = origin.stack[0]
+    users = next((call for call in origin.stack if is_users(call.file)), maker)
+    place = shown(users.file, users.line)
+    if users is maker:
+        return reports.loader_named(origin.number, dataset, place)
+    # One call, such as Model.fit, may make several loaders. The library's variables tell which.
+    assigned = re.match(r"\s*(?:self\.)?(\w+) *=[^=]", linecache.getline(maker.file, maker.line))
+    variable = assigned[1] if assigned else None
+    return reports.librarys_loader_named(origin.number, dataset, variable, maker.function, place)

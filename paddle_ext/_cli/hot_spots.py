@@ -6,27 +6,22 @@ as one `BaseTransform.__call__`. This one keeps them apart by the class of `self
 
 import functools
 import linecache
-import os
-import sysconfig
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pyinstrument.frame import Frame
 
-import feedline
+from paddle_ext._calls import ENGINE, PACKAGE, is_standard_library, shown, within_package
 from paddle_ext._cli.findings import HotSpot
-from paddle_ext._watching import PACKAGE, shown, within_package
 
 Stack = tuple[str, ...]  # pyinstrument's record of each frame, the outermost first
 
-_LEAST_SHARE = 0.03
-_NEARLY_ALL = 0.85
-_ENGINE = os.path.dirname(feedline.__file__) + os.sep
-_OURS = (_ENGINE, PACKAGE)
+_LEAST_SHARE = 0.03  # of all the time; a function with less gets no row
+_NEARLY_ALL = 0.85  # a function that spends this share in one call only passes the work on
+_OURS = (ENGINE, PACKAGE)
 _OUR_VISION = f"{PACKAGE}vision/"
-_WORKER = f"{_ENGINE}worker/"
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_WORKER = f"{ENGINE}worker/"
 # Nobody edits these to speed up a dataset, so what matters is the line that calls them.
 _GENERAL_LIBRARIES = {
     *("numpy", "scipy", "pandas", "pyarrow", "PIL", "cv2", "skimage", "h5py", "torch"),
@@ -73,10 +68,11 @@ def _read(record: str) -> _Call:
 
 
 def _is_library(file: str) -> bool:
+    """Whether the tree leaves out this file's functions, and shows only the call into it."""
     if file.startswith(_OURS):
         return not file.startswith(_OUR_VISION)
     if (path := within_package(file)) is None:
-        return file.startswith(("<built-in", "<frozen", "<__array", _STANDARD_LIBRARY))
+        return is_standard_library(file)
     general = path.partition("/")[0] in _GENERAL_LIBRARIES
     return general or (path.startswith("paddle/") and not path.startswith("paddle/vision/"))
 
@@ -120,7 +116,7 @@ def _rows(parent: _Node, total: float, depth: int) -> Iterator[HotSpot]:
     for row, node in sorted(parent.children.items(), key=lambda entry: -entry[1].seconds):
         if (share := node.seconds / total) >= _LEAST_SHARE:
             row, node = _folded(row, node)
-            yield HotSpot(depth, share, row.name, shown(f"{row.file}:{row.line}"), row.source)
+            yield HotSpot(depth, share, row.name, shown(row.file, row.line), row.source)
             yield from _rows(node, total, depth + 1)
 
 

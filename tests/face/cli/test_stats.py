@@ -21,6 +21,9 @@ unused = loader(0)
 child = multiprocessing.get_context("fork").Process(target=rank)
 child.start()
 child.join()
+model, rows = paddle.Model(paddle.nn.Linear(1, 1)), paddle.io.TensorDataset([paddle.ones([2, 1])] * 2)
+model.prepare(paddle.optimizer.SGD(parameters=model.parameters()), paddle.nn.MSELoss())
+model.fit(rows, rows, verbose=0)
 raise RuntimeError
 """
 
@@ -38,3 +41,5 @@ def test_each_loader_is_summed_up_though_dropped_and_the_script_fails(tmp_path):
     ]
     assert int(found[1][2]) > int(found[2][2])
     assert "12 batches.\n  Slowest samples: 2 (" in err
+    assert "loader 6 (TensorDataset, train_loader in fit(), from train.py:22)" in err
+    assert "loader 7 (TensorDataset, eval_loader in fit(), from train.py:22)" in err

@@ -65,6 +65,14 @@ def loader_named(number: int, dataset: str, place: str) -> str:
     return f"loader {number} ({dataset}, made at {place})"
 
 
+def librarys_loader_named(
+    number: int, dataset: str, variable: str | None, function: str, place: str
+) -> str:
+    """For one that a library's `function` has made, on a call from the user's line at `place`."""
+    which = f"{variable} in" if variable else "made in"
+    return f"loader {number} ({dataset}, {which} {function}(), from {place})"
+
+
 def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"
 
