@@ -84,6 +84,13 @@ def _names_a_function(word: str) -> bool:
     return bool(file) and function.isidentifier() and not os.path.exists(word)
 
 
+def _can_be_written(file: str) -> bool:
+    folder, name = os.path.split(file)
+    if os.path.exists(file):
+        return not os.path.isdir(file) and os.access(file, os.W_OK)
+    return bool(name) and os.path.isdir(folder or ".") and os.access(folder or ".", os.W_OK)
+
+
 def main() -> None:
     overview, parsers = _parsers()
     name, *words = sys.argv[1:] or ["--help"]
@@ -112,8 +119,8 @@ def main() -> None:
         parser.error("--seconds must be above 0")
     if parsed.loader is not None and (of_function or parsed.loader < 1):
         parser.error("--loader counts a script's loaders from 1, and has no use with a function")
-    if parsed.trace and not os.access(os.path.dirname(parsed.trace) or ".", os.W_OK):
-        parser.error(f"--trace needs a writable directory for {parsed.trace!r}")
+    if parsed.trace is not None and not _can_be_written(parsed.trace):
+        parser.error(f"--trace needs a file's name in a writable directory, not {parsed.trace!r}")
     from ._cli.doctor import doctor  # `run` should not wait for its imports
 
     doctor(program, None if of_function else command, flags.given(parsed), parsed)

@@ -28,7 +28,7 @@ from tqdm import tqdm
 
 from feedline import reports
 from paddle_ext._cli import diagnosis
-from paddle_ext._cli.findings import Findings, Refusal, Request
+from paddle_ext._cli.findings import Findings, Refusal, Request, Tally
 from paddle_ext._cli.run import environment
 from paddle_ext._outside import settings
 
@@ -67,13 +67,14 @@ def _own_name() -> list[str]:
 
 
 def _consult(launch: Launch, request: Request, chosen: int | None) -> Findings:
-    """Exits with the reason if there are no findings."""
+    """Runs the command until it answers, and kills it. Without findings, exits and says why."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     with (
         tempfile.TemporaryDirectory(prefix="paddle-ext-") as folder,
         socket.socket(socket.AF_UNIX) as listener,
+        # The link closes last, or the examined process would end first and its shell would go on.
         contextlib.ExitStack() as after_the_kill,
     ):
         listener.bind(os.path.join(folder, "doctor"))
@@ -81,20 +82,27 @@ def _consult(launch: Launch, request: Request, chosen: int | None) -> Findings:
         with _running(*launch(listener.getsockname())) as process:
             link = _first_to_call(listener, process)
             answer = link and _hear(after_the_kill.enter_context(link), request)
+        loaders_made = Tally(listener.getsockname()).most()
     if isinstance(answer, Findings):
         return answer
     if isinstance(answer, Refusal):
         sys.exit(answer.text)
-    if link or not process.returncode:
-        sys.exit(reports.examination_died() if link else reports.no_loader_reached(chosen))
-    code = process.returncode  # the command has failed by itself, and has said why
+    if link:
+        sys.exit(reports.examination_died())
+    if not (code := process.returncode):
+        sys.exit(reports.no_loader_reached(chosen, loaders_made))
+    print(reports.command_failed(code), file=sys.stderr)
     sys.exit(code if code > 0 else 128 - code)
 
 
 @contextlib.contextmanager
 def _running(command: list[str], variables: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
     # In a session of its own it gets no Ctrl-C, on which scripts save a checkpoint.
-    with subprocess.Popen(command, env=variables, start_new_session=True) as process:
+    try:
+        process = subprocess.Popen(command, env=variables, start_new_session=True)
+    except OSError as error:
+        sys.exit(reports.cannot_start(command[0], error))
+    with process:
         try:
             yield process
         finally:
@@ -114,12 +122,15 @@ def _kill_tree(root: psutil.Process) -> None:
     for each in stopped:
         with contextlib.suppress(psutil.Error):
             # multiprocessing's tracker ends by itself, once it has removed what the others leave.
-            tracks = "multiprocessing.resource_tracker" in " ".join(each.cmdline())
-            each.resume() if tracks and each != root else each.kill()
+            if each != root and "multiprocessing.resource_tracker" in " ".join(each.cmdline()):
+                each.resume()
+            else:
+                each.kill()
     psutil.wait_procs([each for each in stopped if each != root], timeout=1)
 
 
 def _first_to_call(listener: socket.socket, process: subprocess.Popen[bytes]) -> Connection | None:
+    """The link to the first process that offers a loader. None if the command ends before that."""
     listener.settimeout(_POLL_SECONDS)
     while process.poll() is None:
         with contextlib.suppress(TimeoutError):

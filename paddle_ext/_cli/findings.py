@@ -1,12 +1,35 @@
 """What the doctor and the process that it examines send each other. It never imports Paddle."""
 
+import contextlib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline import Interval
 
 BUSY = 0.7  # workers that load for less than this share of their time are not what limits a loader
 WAITING = 0.3  # a worker that is off the CPU for this share of its time waits for something
+
+
+class Tally:
+    """How many loaders the command has made, for explaining why none was examined.
+
+    It is a file beside the doctor's socket, since only a process that offers a loader connects.
+    """
+
+    def __init__(self, doctor: str) -> None:
+        self._file = Path(doctor).with_name("loaders")
+
+    def note(self, number: int) -> None:
+        # The doctor may have gone, and removed the folder.
+        with contextlib.suppress(OSError), self._file.open("a") as file:
+            file.write(f"{number}\n")
+
+    def most(self) -> int:
+        """The most that any one process has made. Each counts its own from 1."""
+        return (
+            max(map(int, self._file.read_text().split()), default=0) if self._file.exists() else 0
+        )
 
 
 class Request(NamedTuple):
@@ -30,7 +53,7 @@ class Trial:
     workers: int
     failure: str | None = None
     rate: float = 0  # samples a second
-    seconds: float = 0
+    seconds: float = 0  # over which `rate` and `stats` were taken
     first_batch_seconds: float = 0
     whole_epochs: int = 0
     stats: dict[str, Any] = field(default_factory=dict)
@@ -38,7 +61,10 @@ class Trial:
     timeline: list[Interval] = field(default_factory=list)
 
     def share(self, activity: str) -> float:
-        """Of the workers' time. Samples that are fetched at once can add up to more than all."""
+        """The share of the workers' time that went on "fetch" or on "collate".
+
+        It is capped at 1, since the times of samples that are fetched at once can add up to more.
+        """
         total = self.stats[f"{activity}_seconds"]
         return min(float(total / self.seconds / max(self.workers, 1)), 1)
 
@@ -54,6 +80,7 @@ class Trial:
 
     @property
     def mostly_starts(self) -> bool:
+        """Whether epochs are so short that starting the workers is what keeps them idle."""
         starting = self.whole_epochs * self.first_batch_seconds
         return self.workers > 0 and self.busy < BUSY and starting > 0.2 * self.seconds
 

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from feedline import reports
 from paddle_ext._cli.examination import examine
-from paddle_ext._cli.findings import Findings, Refusal
+from paddle_ext._cli.findings import Findings, Refusal, Tally
 from paddle_ext._iterator import hide_internals
 from paddle_ext._watching import Step
 
@@ -27,7 +27,7 @@ _SAVING_MODULES = ("paddle.jit", "paddle.static", "paddle.distributed", "safeten
 
 
 def report_to(doctor: str, find: Callable[[Connection], Findings | Refusal]) -> NoReturn:
-    """Waits for its turn, answers, and waits to be killed. It also ends if the doctor has gone."""
+    """Sends the doctor what `find` returns, and waits to be killed, or for the doctor to end."""
     try:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):  # the script may have closed or replaced it
@@ -45,18 +45,25 @@ def report_to(doctor: str, find: Callable[[Connection], Findings | Refusal]) -> 
 
 
 class Interception:
-    """Lets the script run up to its loader, and never lets it train on or save what it has."""
+    """Lets the script run up to its loader, and never lets it train on or save what it has.
+
+    If another loader is iterated before the chosen one has been made, its epochs are cut to one
+    batch. From then on the script is stopped before it can change a file.
+    """
 
     def __init__(self, doctor: str, chosen: int | None) -> None:
         self._doctor, self._chosen = doctor, chosen
-        self._patient: Any = None
+        self._chosen_loader: Any = None  # once it has been made
+        self._loaders_made = 0
         self._pid = os.getpid()
         self._examiner: threading.Thread | None = None
         self._epochs = collections.Counter[int]()  # of the loaders on the way, by their numbers
 
     def made(self, loader: Any) -> None:
-        if loader._origin.number == self._chosen:
-            self._patient = loader
+        self._loaders_made = loader._origin.number
+        Tally(self._doctor).note(self._loaders_made)
+        if self._loaders_made == self._chosen:
+            self._chosen_loader = loader
 
     def begin(self, loader: Any) -> Callable[[Step], Any]:
         thread = threading.current_thread()
@@ -70,8 +77,8 @@ class Interception:
         call = next(calls)
         if call == 0:  # this is iter(), which suites call long before they train
             return step()
-        if self._patient is not None:
-            self._end(functools.partial(examine, self._patient))
+        if self._chosen_loader is not None:
+            self._stop()
         if call > 1:
             raise StopIteration
         if not self._epochs:
@@ -79,7 +86,7 @@ class Interception:
             sys.setprofile(self._stop_at_a_save)
         self._epochs[number] += 1
         if self._epochs[number] > _MOST_EPOCHS:
-            self._end(lambda _: Refusal(reports.loader_out_of_reach(self._chosen, None)))
+            self._stop()
         return step()
 
     def _stop_at_a_write(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -102,11 +109,16 @@ class Interception:
                 self._stop_before(f"files through {module}.{frame.f_code.co_name}")
 
     def _stop_before(self, path: str) -> None:
-        if self._examiner or os.getpid() != self._pid:
-            return
-        if self._patient is not None:
-            self._end(functools.partial(examine, self._patient))
-        self._end(lambda _: Refusal(reports.loader_out_of_reach(self._chosen, path)))
+        """The examination itself, and the loaders' workers, may write what they like."""
+        if not self._examiner and os.getpid() == self._pid:
+            self._stop(path)
+
+    def _stop(self, about_to_change: str | None = None) -> NoReturn:
+        """Examines the chosen loader if it has been made, and else says why the script ends."""
+        if self._chosen_loader is not None:
+            self._end(functools.partial(examine, self._chosen_loader))
+        text = reports.loader_out_of_reach(self._chosen, self._loaders_made, about_to_change)
+        self._end(lambda _: Refusal(text))
 
     def _end(self, find: Callable[[Connection], Findings | Refusal]) -> NoReturn:
         sys.setprofile(None)

@@ -24,10 +24,14 @@ def run(command: list[str], flags: dict[str, Any], stats: bool) -> NoReturn:
     print(reports.switched_on(flags), file=sys.stderr, flush=True)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a shell must not
         signal.signal(number, signal.SIG_DFL)
-    os.execvpe(command[0], command, variables | {reports.SWITCH_VARIABLE: "run"})
+    try:
+        os.execvpe(command[0], command, variables | {reports.SWITCH_VARIABLE: "run"})
+    except OSError as error:
+        sys.exit(reports.cannot_start(command[0], error))
 
 
 def environment(**changes: Any) -> dict[str, str]:
+    """The command's environment: ours, with these changes to the settings that it carries."""
     variables = {
         name: value
         for name, value in os.environ.items()
@@ -38,11 +42,15 @@ def environment(**changes: Any) -> dict[str, str]:
 
 
 def command_for(words: list[str]) -> list[str]:
-    """Raises FileNotFoundError if the first word names nothing that can be run."""
+    """The user's words, after the interpreter or shell that the first of them needs, if any.
+
+    Raises FileNotFoundError if the first word names nothing that can be run.
+    """
     target = words[0]
-    if target in PYTHON_OPTIONS or os.path.isdir(target):
+    if target in PYTHON_OPTIONS or os.path.isfile(os.path.join(target, "__main__.py")):
         return [*_python(), *words]
-    if not os.path.exists(target):
+    # A folder called `python`, as many projects have, must not hide the program of that name.
+    if not os.path.exists(target) or (os.path.isdir(target) and shutil.which(target)):
         if shutil.which(target) is None:
             raise FileNotFoundError(reports.nothing_to_run(target))
         return words
@@ -50,10 +58,10 @@ def command_for(words: list[str]) -> list[str]:
         return [*_python(), *words]
     with open(target, "rb") as file:
         start = file.readline(200)
-    names_another = start.startswith(b"#!") and b"python" not in start
-    if (names_another or start.startswith(b"\x7fELF")) and os.access(target, os.X_OK):
+    not_python = start.startswith(b"#!") and b"python" not in start
+    if (not_python or start.startswith(b"\x7fELF")) and os.access(target, os.X_OK):
         return [os.path.abspath(target), *words[1:]]
-    return ["bash", *words] if names_another or target.endswith(".sh") else [*_python(), *words]
+    return ["bash", *words] if not_python or target.endswith(".sh") else [*_python(), *words]
 
 
 def _python() -> list[str]:

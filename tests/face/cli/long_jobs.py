@@ -135,9 +135,11 @@ def test_a_chosen_loader(tmp_path, script):
 @pytest.mark.parametrize(
     ("script", "words", "expected"),
     [
-        ("", "train.py", "ended without iterating any"),
+        ("", "train.py", "ended without making a"),
+        ("DataLoader([1])", "train.py", "made 1 loader, but ended without iterating any"),
         ("raise KeyError(5)", "train.py", "KeyError: 5"),
-        ("list(DataLoader([1]))", "--loader 2 train.py", "without iterating loader 2"),
+        ("list(DataLoader([1]))", "--loader 5 train.py", "no loader 5: the command made 1 loader"),
+        ("DataLoader([1]); DataLoader([1])", "--loader 2 train.py", "without iterating loader 2"),
         ("list(DataLoader([1])); paddle.save({}, 'checkpoint')", "--loader 2 train.py", "about to change checkpoint"),
         ("list(DataLoader([1])); paddle.jit.save(paddle.nn.ReLU(), 'checkpoint')", "--loader 2 train.py", "through paddle.jit"),
         ("loader = DataLoader([1])\nwhile True: list(loader)", "--loader 2 train.py", "went on training"),

@@ -56,6 +56,19 @@ def test_a_shell_script_runs_and_its_signal_is_the_commands(tmp_path):
     assert python(*words, cwd=tmp_path, expect=-signal.SIGPIPE).stdout == "a b\n"
 
 
+def test_a_folder_does_not_hide_the_program_of_its_name(tmp_path):
+    (tmp_path / "echo").mkdir()
+    assert python("-m", "paddle_ext", "run", "echo", "a", cwd=tmp_path).stdout == "a\n"
+
+
+@pytest.mark.parametrize("name", ["run", "doctor"])
+def test_a_program_that_cannot_start_is_named(tmp_path, name):
+    (tmp_path / "go").write_text("#!/absent/shell")
+    (tmp_path / "go").chmod(0o700)
+    err = python("-m", "paddle_ext", name, "go", cwd=tmp_path, expect=1).stderr
+    assert f"cannot start {tmp_path}/go" in err and "Traceback" not in err
+
+
 def test_an_interpreter_without_paddle_ext_runs_and_says_so(tmp_path):
     python("-m", "venv", "--without-pip", tmp_path / "other")
     (tmp_path / "paddle.py").touch()
@@ -100,6 +113,7 @@ def command(monkeypatch, capsys):
         ("doctor --seconds 0 -c 1", "above 0"),
         ("doctor --loader 0 -c 1", "from 1"),
         ("doctor --trace absent/trace.json -c 1", "writable directory"),
+        ("doctor --trace . -c 1", "a file's name"),
         ("doctor absent.py:make", "FILE.py:FUNCTION"),
     ],
 )

@@ -6,6 +6,8 @@ import re
 import shlex
 import sys
 
+import pytest
+
 from support.scripts import python
 
 ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
@@ -53,6 +55,18 @@ def test_a_script_is_examined_and_saves_nothing(tmp_path):
     assert command[-3:] == words and {"--fetch-concurrency", "--num-workers"} & set(command)
 
 
+@pytest.mark.parametrize(
+    ("script", "code", "expected"),
+    [
+        ("pass", 1, "without making a paddle.io.DataLoader"),
+        ("raise SystemExit(3)", 3, "exited with code 3 before"),
+        ("import os; os.kill(os.getpid(), 9)", 137, "was ended by signal 9"),
+    ],
+)
+def test_a_command_that_ends_by_itself_is_explained(script, code, expected):
+    assert expected in python("-m", "paddle_ext", "doctor", "-c", script, expect=code).stderr
+
+
 def test_a_function_is_examined_and_a_trace_is_written(tmp_path):
     (tmp_path / "loaders.py").write_text("""\
 from paddle.io import DataLoader
@@ -65,7 +79,7 @@ if __name__ == "__main__":
 """)
     words = ["doctor", "loaders.py:make", "--seconds", "0.3", "--trace", "trace.json"]
     out = python("-m", "paddle_ext", *words, cwd=tmp_path, prefix=ONE_CPU).stdout
-    assert "1 usable CPUs" in out and "Bottleneck: collate" in out and "Use: num_workers=" in out
+    assert "1 usable CPU." in out and "Bottleneck: collate" in out and "Use: num_workers=" in out
     assert re.search(r"% +pad +loaders.py:2\n", out) and "bound by the CPU" in out
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {event["name"] for event in events if event["ph"] == "X"} == {"fetch", "collate", "wait"}

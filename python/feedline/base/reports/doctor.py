@@ -1,11 +1,12 @@
 """What the doctor says."""
 
 import shlex
+import signal
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedline.base.reports.advice import as_argument
-from feedline.base.reports.outside import as_flags, duration
+from feedline.base.reports.outside import as_flags, counted, duration
 from feedline.base.reports.summary import with_type
 
 _BOTTLENECKS = {
@@ -50,10 +51,11 @@ def in_short(error: Exception) -> str:
 
 def examined(loader: str, cpus: int, ranks: int) -> str:
     each = f" for each of {ranks} ranks" if ranks > 1 else ""
-    return f"Examined {loader}, with {cpus} usable CPUs{each}."
+    return f"Examined {loader}, with {counted(cpus, 'usable CPU')}{each}."
 
 
 def hot_spots(rows: Sequence[tuple[int, float, str, str, str]]) -> str:
+    """Each row has the depth in the tree, the share of time, the name, the place and the source."""
     names = ["  " * depth + name for depth, _, name, _, _ in rows]
     width = max(map(len, names))
     lines = ["Where a worker's time goes:"]
@@ -100,7 +102,10 @@ def stream_needs_one_worker() -> str:
 
 
 def cache_holds_a_part(share: float) -> str:
-    return f"Half the free memory holds {100 * share:.2g}% of the images. The cache was timed so."
+    return (
+        f"The cache was timed with {100 * share:.2g}% of the images in it, which is what half the"
+        " free memory holds."
+    )
 
 
 def not_profiled(error: Exception) -> str:
@@ -133,19 +138,42 @@ def gives_no_batches(loader: str) -> str:
     return f"The doctor has nothing to time: {loader} gives no batches."
 
 
-def no_loader_reached(chosen: int | None) -> str:
-    which = "any paddle.io.DataLoader" if chosen is None else f"loader {chosen}"
-    return (
-        f"The command ended without iterating {which}. If a shell script starts Python, check that"
-        " it adds to PYTHONPATH and does not replace it."
-    )
+def no_loader_reached(chosen: int | None, made: int) -> str:
+    """For a command that has ended well, after making so many loaders."""
+    if not made:
+        return (
+            "The command ended without making a paddle.io.DataLoader. If a shell script starts"
+            " Python, check that it adds to PYTHONPATH and does not replace it, and that it does"
+            " not put Python in the background."
+        )
+    loaders = counted(made, "loader")
+    if chosen is not None and chosen > made:
+        return f"There is no loader {chosen}: the command made {loaders}, and then ended."
+    which = "any" if chosen is None else f"loader {chosen}"
+    return f"The command made {loaders}, but ended without iterating {which}."
 
 
-def loader_out_of_reach(chosen: int | None, file: str | None) -> str:
+def command_failed(code: int) -> str:
+    """`code` is as `subprocess` gives it: a signal's number comes negated."""
+    how = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
+    meaning = "" if code > 0 else f" ({signal.strsignal(-code)})"
+    return f"The command {how}{meaning} before the doctor had a loader to examine."
+
+
+def no_such_function(file: str, name: str) -> str:
+    return f"{file} has no function named {name!r}"
+
+
+def not_a_loader(target: str, returned: object) -> str:
+    return f"{target} must return a DataLoader, not a {type(returned).__name__}"
+
+
+def loader_out_of_reach(chosen: int | None, made: int, file: str | None) -> str:
     act = "went on training" if file is None else f"was about to change {file}"
     return (
-        f"The script {act} before it made loader {chosen}, so it was stopped. Give the doctor a"
-        " command that makes that loader first, such as the script for evaluation."
+        f"The script {act} before it made loader {chosen}, so it was stopped. It had made"
+        f" {counted(made, 'loader')}. If it makes more later, give the doctor a command that makes"
+        " that loader first, such as the script for evaluation."
     )
 
 

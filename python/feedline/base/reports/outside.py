@@ -57,6 +57,10 @@ def nothing_to_run(word: str) -> str:
     return f"{word!r} is neither a file nor a program on the PATH"
 
 
+def cannot_start(program: str, error: OSError) -> str:
+    return f"paddle-ext cannot start {program}: {error.strerror}. If it is a script, check its #! line."
+
+
 def loader_of(dataset: str) -> str:
     return f"the loader of {dataset}"
 
@@ -71,6 +75,10 @@ def librarys_loader_named(
     """For one that a library's `function` has made, on a call from the user's line at `place`."""
     which = f"{variable} in" if variable else "made in"
     return f"loader {number} ({dataset}, {which} {function}(), from {place})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def duration(seconds: float) -> str:
