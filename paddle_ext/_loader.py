@@ -30,6 +30,7 @@ from ._iterator import DataLoaderIterator, hide_internals
 from ._jobs import job_of
 from ._outside import settings
 from ._paddle import StockDataLoader, concrete_place
+from ._rebuilding import Succession
 from ._streams import adapter_for, is_stream
 
 __all__ = ["DataLoader", "StockDataLoader"]
@@ -83,6 +84,8 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         image_cache: The size, such as "8GB", of a cache of the images that the dataset decodes.
         ray_options: Options of the actors under start_method="ray", such as {"num_cpus": 2}.
     """
+
+    _succession: Succession | None = None  # only under a seed from outside
 
     def __init__(
         self,
@@ -161,7 +164,9 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         if adapter_for(dataset):
             self.dataset = dataset
         self.reader_buffer_size = reader_buffer_size  # Paddle 3.0 takes no such argument
-        self.num_workers = job_of(self).options.num_workers
+        job = job_of(self)
+        self.num_workers = job.options.num_workers
+        self._succession = Succession.of(self, job)
         _watching.note_made(self)
 
     def __len__(self) -> int:
@@ -180,23 +185,30 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the settings, and its own workers, memory and progress."""
-        return {name: value for name, value in vars(self).items() if name != "_loading_engine"}
+        progress = "_loading_engine", "_succession"
+        return {name: value for name, value in vars(self).items() if name not in progress}
 
     @_without_internals
     def state_dict(self) -> dict[str, Any]:
         """Plain data that says which batches the newest iterator has delivered."""
+        if self._succession:
+            self._succession.note_state_read()
         return engine_of(self).state(job_of(self), _sampling.describe(self))
 
     @_without_internals
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next `iter()` continue where `state` was taken."""
         engine_of(self).restore(state, job_of(self), _sampling.describe(self))
+        if self._succession:
+            self._succession.note_chosen(int(state["epoch"]))
 
     @_without_internals
     def set_epoch(self, epoch: int) -> None:
         """Numbers the next epoch: for `seed`, and for a sampler or stream with `set_epoch`."""
         require_integer("epoch", epoch, 0)
         engine_of(self).set_epoch(int(epoch), job_of(self), _sampling.describe(self))
+        if self._succession:
+            self._succession.note_chosen(int(epoch))
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the loader was made, and the shared memory in use now."""

@@ -162,7 +162,7 @@ def test_options_from_outside_repeat_no_data_in_silence():
     assert data.values(DataLoader(Unsplit())) == [1, 2]
     assert DataLoader(data.Stream(int)).num_workers == 2
     for _ in range(4):
-        list(DataLoader(range(4), shuffle=True))
+        list(DataLoader(range(4), batch_sampler=DistributedBatchSampler(range(4), 2, shuffle=True)))
     """)
     assert "each worker would repeat it" in result.stderr
     assert result.stderr.count("has been built several times") == 1

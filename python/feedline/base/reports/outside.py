@@ -30,9 +30,9 @@ def stream_would_repeat() -> ValueError:
 
 def rebuilt_under_a_seed() -> str:
     return (
-        f"A shuffling loader has been built several times. With {option('seed')}, each starts at"
-        " epoch 0, so they repeat one order and the same random draws. Keep one loader, call its"
-        " set_epoch, or leave the seed out."
+        "A shuffling loader has been built several times, and has started at epoch 0 each time."
+        f" With {option('seed')}, that repeats one order and the same random draws. If these are"
+        " the epochs of one training, keep one loader, or call set_epoch on it or its sampler."
     )
 
 
@@ -58,7 +58,7 @@ def nothing_to_run(word: str) -> str:
 
 
 def cannot_start(program: str, error: OSError) -> str:
-    return f"paddle-ext cannot start {program}: {error.strerror}. If it is a script, check its #! line."
+    return f"paddle-ext cannot start {program}: {error.strerror}. For a script, check its #! line."
 
 
 def loader_of(dataset: str) -> str:

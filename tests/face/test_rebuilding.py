@@ -1,0 +1,81 @@
+"""Loaders that a script builds anew for each epoch, under a seed from outside."""
+
+from support.scripts import run
+
+PRELUDE = """
+    import itertools, json, random, paddle_ext
+    from support.data import Samples
+    paddle_ext.install(seed=0)
+    def noisy(length=8):
+        return Samples(lambda index: index + np.random.rand(), length)
+    def epoch(loader):
+        return [batch.tolist() for batch in loader]
+    def kept(make, count=4):
+        loader = make()
+        return [epoch(loader) for _ in range(count)]
+    def shuffled(length=8, **options):
+        return DataLoader(noisy(length), batch_size=2, shuffle=True, **options)
+"""
+
+
+def test_a_rebuilt_loader_that_shuffles_gives_the_epochs_of_a_kept_one():
+    result = run(f"""{PRELUDE}
+    class Shuffling:
+        def __iter__(self):
+            return ([index] for index in random.sample(range(8), 8))
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(np.random.rand(4))
+    for make in (
+        shuffled,
+        lambda: shuffled(num_workers=2),
+        lambda: DataLoader(noisy(), batch_sampler=Shuffling()),
+        lambda: DataLoader(Stream()),
+    ):
+        whole = kept(make)
+        assert [epoch(make()) for _ in range(4)] == whole and whole[0] != whole[1]
+    assert [each for _ in range(2) for each in kept(shuffled, 2)] == kept(shuffled)
+    by_turns = [epoch(shuffled(length)) for _ in range(4) for length in (8, 6)]
+    assert by_turns[::2] == kept(shuffled)
+    """)
+    assert "built several times" not in result.stderr
+
+
+def test_all_other_loaders_start_at_epoch_0():
+    run(f"""{PRELUDE}
+    def alike(epochs):
+        return all(each == epochs[0] for each in epochs)
+    assert alike([epoch(DataLoader(noisy())) for _ in range(2)])
+    assert alike([epoch(shuffled(seed=0)) for _ in range(2)])
+    assert alike([epoch(shuffled(num_workers=count)) for count in (0, 1)])
+    assert alike([epoch(loader) for loader in [shuffled() for _ in range(2)]])
+    assert alike(epoch(DataLoader(Samples(lambda _: epoch(shuffled())[0][0], 3))))
+    trials = []
+    for _ in range(2):
+        loader, sampler = shuffled(), DistributedBatchSampler(range(8), 2, shuffle=True)
+        assert loader.state_dict()["epoch"] == 0
+        sampler.set_epoch(0)
+        trials.append([epoch(loader), epoch(DataLoader(noisy(), batch_sampler=sampler))])
+    assert alike(trials)
+    """)
+
+
+def test_rebuilt_loaders_go_on_from_a_restored_state_or_a_chosen_epoch():
+    run(f"""{PRELUDE}
+    whole, states = kept(shuffled), []
+    for _ in range(2):
+        loader = shuffled()
+        for _ in loader:
+            states.append(json.dumps(loader.state_dict()))
+        states.append(json.dumps(loader.state_dict()))
+    def go_on(prepare):
+        epochs = []
+        for number in range(2):
+            loader = shuffled()
+            number or prepare(loader)
+            epochs.append(epoch(loader))
+        return epochs
+    assert go_on(lambda it: it.set_state_dict(json.loads(states[5]))) == [whole[1][1:], whole[2]]
+    assert go_on(lambda it: it.set_state_dict(json.loads(states[-1]))) == whole[2:]
+    assert go_on(lambda it: it.set_epoch(2)) == whole[2:]
+    """)
