@@ -69,7 +69,7 @@ def image_parts(image: Any) -> tuple[Any, ...]:
         raise TypeError("an image from Image.open() depends on its file; convert() or copy() it")
     state = image.__getstate__()
     mode = image.palette and image.im.getpalettemode()
-    palette = mode and (image.im.getpalette(mode, mode), mode)
+    palette = mode and (bytes(image.getpalette(mode)), mode)
     others = {name: each for name, each in sorted(vars(image).items()) if name not in _PIXEL_FIELDS}
     return type(image), state, palette, others
 

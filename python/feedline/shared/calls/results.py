@@ -46,6 +46,8 @@ class _Pickler(pickle.Pickler):
             self.may_lose = True
         elif kinds.is_tensor(type(value)) and not getattr(value, "stop_gradient", True):
             raise ValueError("a copy of a tensor would not pass its gradient on")
+        elif _is_tensor_with_no_pickle(value):
+            return type(value), (np.array(value),)
         if type(value) is np.ndarray and not value.flags.writeable:
             return value.copy(order="K").__reduce_ex__(5)
         if isinstance(value, type) and not pickling.is_importable(value):
@@ -53,6 +55,18 @@ class _Pickler(pickle.Pickler):
                 return NotImplemented
             return _find_class, (value.__module__, value.__qualname__, pickling.class_id(value))
         return NotImplemented
+
+
+def _is_tensor_with_no_pickle(value: Any) -> bool:
+    """Paddle 3.0 and 3.1 cannot pickle a Tensor. Its class rebuilds one on the default device.
+
+    A function is cached with no loader too, so there is no job whose framework could be asked.
+    """
+    kind: Any = type(value)
+    is_paddles = kinds.is_tensor(kind) and hasattr(kind, "stop_gradient")
+    if not is_paddles or kind.__reduce_ex__ is not object.__reduce_ex__:
+        return False
+    return bool(value.is_dense()) and str(value.place) == str(kind(np.zeros(1)).place)
 
 
 def _find_class(module: str, name: str, number: int) -> type:
