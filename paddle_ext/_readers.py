@@ -9,6 +9,7 @@ from paddle import io
 from feedline import Reader
 
 from ._arrow import ArrowRows
+from ._libraries import ancestor
 
 
 class _Picked:
@@ -18,20 +19,23 @@ class _Picked:
         self._subset, self._samples = subset, samples
 
     def __getitem__(self, index: Any) -> Any:
-        return self._samples[self._subset.indices[index]]
+        try:
+            inner = self._subset.indices[index]
+        except TypeError:  # PyTorch's Subset also takes a list
+            return self._subset[index]
+        return self._samples[inner]
 
 
 def reader_of(dataset: Any) -> Reader:
     kind = type(dataset)
-    if _indexes_like(kind, io.Subset) or _indexes_like(
-        kind, _imported("torch.utils.data", "Subset")
-    ):
+    torch_subset = ancestor(kind, "torch.utils.data", "Subset")
+    if _indexes_like(kind, io.Subset) or _indexes_like(kind, torch_subset):
         return _subset_reader(dataset)
     if _indexes_like(kind, io.ConcatDataset):
         return Reader(dataset, is_async=any(reader_of(each).is_async for each in dataset.datasets))
-    table = _imported("datasets", "Dataset")
-    if _indexes_like(kind, table) and kind.__getitems__ is table.__getitems__:
-        return _table_reader(dataset) if kind._getitem is table._getitem else Reader(dataset)
+    table = ancestor(kind, "datasets.arrow_dataset", "Dataset")
+    if _indexes_like(kind, table) and _inherits(kind, table, "__getitems__"):
+        return _table_reader(dataset) if _inherits(kind, table, "_getitem") else Reader(dataset)
     if kind.__module__ == "paddle.vision.datasets.cifar" and "paddle_ext.vision" in sys.modules:
         from .vision._cifar import without_pillow
 
@@ -41,17 +45,21 @@ def reader_of(dataset: Any) -> Reader:
     return Reader(dataset, dataset.__getitems__ if _getitems_is_in_step(kind) else None)
 
 
-def _imported(module: str, name: str) -> Any:
-    return getattr(sys.modules.get(module), name, None)
+def _indexes_like(kind: type, base: type | None) -> bool:
+    return base is not None and issubclass(kind, base) and _inherits(kind, base, "__getitem__")
 
 
-def _indexes_like(kind: Any, known: Any) -> bool:
-    is_one = isinstance(known, type) and issubclass(kind, known)
-    return is_one and kind.__getitem__ is known.__getitem__
+def _inherits(kind: type, base: type, method: str) -> bool:
+    """Whether `base` has this method, and `kind` has not overridden it."""
+    return hasattr(base, method) and getattr(kind, method) is getattr(base, method)
 
 
 def _subset_reader(subset: Any) -> Reader:
-    """PyTorch's has a __getitems__, but that would call the inner one whatever it stands for."""
+    """Reads the inner dataset in its quickest way.
+
+    PyTorch's Subset has a __getitems__, but that calls the inner dataset's even where this gives
+    other samples than indexing does.
+    """
     samples, many, is_async = reader_of(subset.dataset)
     return Reader(
         subset if samples is subset.dataset else _Picked(subset, samples),
@@ -74,9 +82,10 @@ def _table_reader(dataset: Any) -> Reader:
 
 
 def _getitems_is_in_step(kind: Any) -> bool:
-    """False where __getitem__ has been changed since: by a subclass, a decorator or a patch.
+    """Whether the class has a __getitems__ that can be trusted to give what __getitem__ gives.
 
-    It looks at the class, since a wrapper's __getattr__ would give the wrapped dataset's method.
+    It cannot if only __getitem__ has been changed: by a subclass, a decorator or a patch. This
+    looks at the class, since a wrapper's __getattr__ would give the wrapped dataset's method.
     """
     changer = next(
         each for each in kind.__mro__ if {"__getitem__", "__getitems__"} & set(vars(each))

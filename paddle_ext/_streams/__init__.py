@@ -1,10 +1,10 @@
 """Lets other libraries' streams be passed as they are. None of those libraries is imported here."""
 
-import sys
 from typing import Any
 
 from paddle import io
 
+from paddle_ext._libraries import ancestor
 from paddle_ext._streams.adapter import Adapter
 from paddle_ext._streams.hugging_face import HuggingFaceStream
 from paddle_ext._streams.pytorch import TorchStream
@@ -12,7 +12,7 @@ from paddle_ext._streams.web_dataset import WebDatasetMix, WebDatasetStream
 
 # torch comes last, because the others' streams are also torch's where it is installed.
 _ADAPTERS: list[tuple[str, str, type[Adapter]]] = [
-    ("datasets", "IterableDataset", HuggingFaceStream),
+    ("datasets.iterable_dataset", "IterableDataset", HuggingFaceStream),
     ("webdataset", "DataPipeline", WebDatasetStream),
     ("webdataset", "RoundRobin", WebDatasetMix),
     ("webdataset", "RandomMix", WebDatasetMix),
@@ -25,8 +25,7 @@ def adapter_for(dataset: Any) -> type[Adapter] | None:
     if isinstance(dataset, io.IterableDataset):
         return None
     for module, name, adapter in _ADAPTERS:
-        kind = getattr(sys.modules.get(module), name, None)
-        if isinstance(kind, type) and isinstance(dataset, kind):
+        if ancestor(dataset.__class__, module, name):
             return adapter
     return None
 

@@ -16,7 +16,7 @@ class Adapter(io.IterableDataset):
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream
-        self.unsplit_because: str | None = None
+        self.unsplit_because: str | None = None  # if worker 0 reads it all, why; for the log
 
     def prepare(self, in_threads: bool, init: Callable[[int], None] | None) -> Any:
         """For a loader with workers. Returns the worker_init_fn to run in them."""
@@ -30,4 +30,6 @@ class Adapter(io.IterableDataset):
         return self.part(worker, workers)
 
     def part(self, worker: int, workers: int) -> Iterator[Any]:
-        raise NotImplementedError
+        """This worker's samples. By default the stream is read as it is, and may split itself."""
+        samples: Iterator[Any] = iter(self.stream)
+        return samples

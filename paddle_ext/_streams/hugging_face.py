@@ -23,9 +23,10 @@ def _steps(step: Any) -> Iterator[Any]:
 
 
 class HuggingFaceStream(Adapter):
-    """Reads each epoch from a new shard of the stream, which the user's own object never sees.
+    """Reads each epoch from a new object that `shard()` gives, and leaves the user's unchanged.
 
-    So a loaded state applies to one pass only. The library would apply it again and again.
+    A state is loaded into that object, so it applies to one pass only. Loaded into the user's
+    stream, the library would apply it to every later pass too.
     """
 
     needs_epoch = True
@@ -34,14 +35,14 @@ class HuggingFaceStream(Adapter):
         super().__init__(stream)
         self._epoch = stream.epoch
         self._part: Any = None
-        self._next_state = self._users_state = stream._starting_state_dict
+        self._next_state = stream._starting_state_dict  # set by the user's load_state_dict
         steps = list(_steps(stream._ex_iterable))
         for step in steps:
             if name := _UNSPLITTABLE.get(type(step).__name__):
                 self.unsplit_because = f"it uses {name}"
             elif getattr(step, "with_indices", False) or getattr(step, "drop_last_batch", False):
                 self.unsplit_because = "it maps with_indices or drop_last_batch"
-        if self._users_state:
+        if self._next_state:
             self.unsplit_because = "it has been given a state of its own"
         # Its state leaves out the samples in a shuffle buffer, so such a stream is replayed.
         if not any(type(step).__name__ == "BufferShuffledExamplesIterable" for step in steps):

@@ -54,6 +54,7 @@ def _loaded_by(code: CodeType, scope: dict[str, Any]) -> Iterator[Any]:
 
 
 def _init_as_torch(init: Callable[[int], None] | None, worker: int) -> None:
+    """A worker_init_fn that makes torch's get_worker_info() answer, and then runs the user's."""
     info, module = io.get_worker_info(), sys.modules["torch.utils.data._utils.worker"]
     who = {"id": worker, "num_workers": info.num_workers, "seed": info.seed + worker}
     vars(module)["_worker_info"] = module.WorkerInfo(**who, dataset=info.dataset)
@@ -92,7 +93,3 @@ class TorchStream(Adapter):
         else:
             self.unsplit_because = "it never calls get_worker_info()"
         return init
-
-    def part(self, worker: int, workers: int) -> Iterator[Any]:
-        samples: Iterator[Any] = iter(self.stream)
-        return samples

@@ -13,7 +13,7 @@ _NODE_SPLITTERS = ("split_by_node", "single_node_only")
 
 
 def _name(stage: Any) -> str:
-    """Of a function or of an object's class."""
+    """A function's name; for any other object, that of its class."""
     return str(getattr(stage, "__name__", type(stage).__name__))
 
 
@@ -46,9 +46,10 @@ class WebDatasetStream(Adapter):
 
     def part(self, worker: int, workers: int) -> Iterator[Any]:
         part = copy.copy(self.stream)
-        # Workers beyond the number of shards rightly get nothing.
+        # check_empty raises on finding no shard, but workers beyond their number rightly get none.
         left_out = ("split_by_worker", "check_empty") if worker else ("split_by_worker",)
         stages = [self._at_epoch(each) for each in part.pipeline if _name(each) not in left_out]
+        # Our split follows the list of shards, and the split between ranks if that comes next.
         at = 2 if stages[1:] and _name(stages[1]) in _NODE_SPLITTERS else 1
         part.pipeline = [*stages[:at], functools.partial(_share, worker, workers), *stages[at:]]
         if part.nsamples > 0:
@@ -72,7 +73,3 @@ class WebDatasetMix(Adapter):
     def __init__(self, stream: Any) -> None:
         super().__init__(stream)
         self.unsplit_because = "it mixes several pipelines"
-
-    def part(self, worker: int, workers: int) -> Iterator[Any]:
-        samples: Iterator[Any] = iter(self.stream)
-        return samples

@@ -29,11 +29,13 @@ class _Rows:
     def __getitem__(self, index: Any) -> Any:
         dataset = self._dataset
         planes, label = dataset.data[index]
-        plan = dataset.transform._current_plan()
+        if type(transform := dataset.transform) is not Compose:  # the program has replaced it
+            return dataset[index]
+        plan = transform._current_plan()
         if not (plan.starts_fused and type(planes) is np.ndarray and planes.dtype == np.uint8):
             return dataset[index]
         source = Array(planes.reshape(3, 32, 32).transpose(1, 2, 0))
-        source.kind = "RGB"
+        source.kind = "RGB"  # the steps must treat it as the Pillow image that Paddle would make
         return plan.apply(Picture(source)), np.array(label).astype(np.int64)
 
 

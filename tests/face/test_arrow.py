@@ -9,6 +9,7 @@ from paddle_ext._arrow import ArrowRows
 from paddle_ext._readers import reader_of
 from paddle_ext.io import DataLoader, Subset
 from support.data import Samples, epochs, report
+from support.scripts import run
 
 RNG = np.random.default_rng(0)
 COLUMNS = {
@@ -89,6 +90,30 @@ def test_the_same_batches_as_row_by_row(form, extra):
 def test_other_columns_go_through_getitems_in_the_plain_format_only():
     dataset = table(NESTED)
     assert reader_of(dataset).many and not reader_of(dataset.with_format("numpy")).many
+
+
+def test_pytorchs_subset_of_a_table_still_takes_a_list():
+    subset = pytest.importorskip("torch").utils.data.Subset
+    rows = reader_of(subset(datasets.Dataset.from_dict({"n": range(9)}), [5, 3, 8])).samples
+    assert (rows[1], rows[[2, 0]]) == ({"n": 3}, {"n": [8, 5]})
+
+
+def test_a_projects_own_module_called_datasets_is_not_taken_for_the_library():
+    run("""
+    import types
+    own = sys.modules["datasets"] = types.ModuleType("datasets")
+    exec('''
+    class Dataset:
+        def __len__(self):
+            return 2
+        def __getitem__(self, index):
+            return index
+    class IterableDataset(Dataset):
+        pass
+    ''', vars(own))
+    for kind in (own.Dataset, own.IterableDataset):
+        assert [batch.item() for batch in DataLoader(kind())] == [0, 1]
+    """)
 
 
 def test_an_index_out_of_range_is_the_librarys_error():

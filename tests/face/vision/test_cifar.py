@@ -40,6 +40,13 @@ def test_the_same_samples(archive, steps):
         assert outcome(rows.__getitem__, index, index) == wanted and not failed(wanted)
 
 
+def test_the_transform_may_be_replaced_at_any_time(archive):
+    dataset = Cifar10(archive, transform=Compose([T.ToTensor()]), download=False)
+    rows = without_pillow(dataset)
+    dataset.transform = T.Transpose()
+    assert outcome(rows.__getitem__, 1, 1) == outcome(dataset.__getitem__, 1, 1)
+
+
 def test_other_datasets_stay(archive):
     child = type("Child", (Cifar10,), {})
     for dataset in (

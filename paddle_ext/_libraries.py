@@ -1,0 +1,15 @@
+"""Recognises other libraries' classes, without importing those libraries."""
+
+from typing import Any
+
+
+def ancestor(kind: type, module: str, name: str) -> Any:
+    """The class of that name among `kind` and its bases, if `module` or a submodule defines it.
+
+    Looking the name up in `sys.modules` would not do: many projects have a module of their own that
+    is called `datasets`, with a `Dataset` in it.
+    """
+    for base in kind.__mro__:
+        if base.__name__ == name and f"{base.__module__}.".startswith(f"{module}."):
+            return base
+    return None
