@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import io
 import json
 import pickle
@@ -64,7 +65,8 @@ def _python(rng: Any) -> Generator:
 
 def is_undrawn(state: tuple[int, ...]) -> bool:
     """Whether a random.Random with these words has made no draw since it was seeded."""
-    return state[0] == 1 << 31 and state[-1] == len(state) - 1
+    # Seeding sets the first word to 2**31. Its lowest bit does not count, since `marked` flips it.
+    return state[0] & ~1 == 1 << 31 and state[-1] == len(state) - 1
 
 
 def _has_a_random_key(state: tuple[int, ...]) -> bool:
@@ -184,11 +186,34 @@ def held_by(roots: Iterable[Any], avoid: object = None) -> list[Any]:
 
 
 def of_libraries() -> dict[str, Any]:
-    """The global generators of torch and imgaug."""
-    imgaug = _imported("imgaug.random", "get_global_rng")
-    torch = _imported("torch", "default_generator")
-    found = {"torch": torch, "imgaug": imgaug and imgaug().generator}
+    """The global generators of torch and imgaug, where those exist, by their package's name."""
+    imgaug = getattr(_imported("imgaug.random", "GLOBAL_RNG"), "generator", None)
+    found = {"torch": _imported("torch", "default_generator"), "imgaug": imgaug}
     return {name: each for name, each in found.items() if each is not None}
+
+
+def create_lazy_globals() -> None:
+    """imgaug makes its generator on first use, from a draw of numpy's that this takes back."""
+    if (create := _imported("imgaug.random", "get_global_rng")) and "imgaug" not in of_libraries():
+        state = NUMPY_GLOBAL.get()
+        create()
+        NUMPY_GLOBAL.set(state)
+
+
+def all_globals() -> dict[tuple[str, bool], Any]:
+    """Each global generator under (package, False), and its bit generator under (package, True)."""
+    whole = {"random": _GLOBAL_ONES[0], "numpy": _GLOBAL_ONES[1]} | of_libraries()
+    with_bits = {name: each for name, each in whole.items() if hasattr(each, "_bit_generator")}
+    bits = {(name, True): each._bit_generator for name, each in with_bits.items()}
+    return {(name, False): each for name, each in whole.items()} | bits
+
+
+def find_global(package: str, bits: bool = False) -> Any:
+    """This process's own entry of `all_globals`, whose package it imports if need be."""
+    importlib.import_module(package)
+    if package == "imgaug":
+        create_lazy_globals()
+    return all_globals()[package, bits]
 
 
 def seed_opencv(seed: int) -> bool:

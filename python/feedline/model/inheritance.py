@@ -11,7 +11,6 @@ import io
 import mmap
 import os
 import pickle
-import random
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.base import reports
+from feedline.model import generators
 from feedline.model.fields import Array
 
 # A node may lack the training machine's files, so it is sent the values of smaller arrays.
@@ -28,7 +28,7 @@ _MODULE_SETTINGS = {"PIL.Image": "MAX_IMAGE_PIXELS", "PIL.ImageFile": "LOAD_TRUN
 
 
 class Settings:
-    """The global settings of numpy and Pillow that decide whether a sample loads."""
+    """The global state of libraries that decides what a sample gives, or whether it loads."""
 
     def __init__(self) -> None:
         self._errors = np.geterr()
@@ -38,22 +38,18 @@ class Settings:
             for module, name in _MODULE_SETTINGS.items()
             if module in sys.modules
         ]
+        # Nothing seeds these in a new worker, and workers may split the data by drawing alike.
+        libraries = generators.of_libraries().items()
+        self._generator_states = {name: generators.handle(each).dump() for name, each in libraries}
 
     def apply(self) -> None:
         np.seterr(**self._errors)
         np.seterrcall(self._on_error)
         for module, name, value in self._of_modules:
             setattr(importlib.import_module(module), name, value)
-
-
-def _global_generators() -> list[Any]:
-    """The functions of `random` and `np.random` are methods of the first two."""
-    python, numpy = (each.__self__ for each in (random.random, np.random.rand))  # type: ignore[attr-defined]
-    return [python, numpy, numpy._bit_generator]
-
-
-def _global_generator(number: int) -> Any:
-    return _global_generators()[number]
+        for package, state in self._generator_states.items():
+            if package in sys.modules:  # importing one that the job does not use would take seconds
+                generators.handle(generators.find_global(package)).load(state)
 
 
 @dataclass(frozen=True)
@@ -97,11 +93,14 @@ def _may_be_mapped(array: Array) -> bool:
 
 
 class Reducer:
-    """Reduces those things for one pickle, and gives NotImplemented for everything else."""
+    """Pickles global generators and mapped arrays by reference, and refuses what no copy can match.
+
+    It serves one pickle, and gives NotImplemented for everything else.
+    """
 
     def __init__(self, is_remote: bool, must_see_updates: bool) -> None:
         self._is_remote = is_remote
-        self._generators = {id(each): number for number, each in enumerate(_global_generators())}
+        self._generators = {id(each): key for key, each in generators.all_globals().items()}
         torch = sys.modules.get("torch") if must_see_updates else None
         self._torch_tensor: Any = getattr(torch, "Tensor", ())
 
@@ -110,7 +109,7 @@ class Reducer:
         if kind is np.ndarray or kind is np.memmap:
             return self._mapped_array(value) if _may_be_mapped(value) else NotImplemented
         if id(value) in self._generators:
-            return _global_generator, (self._generators[id(value)],)
+            return generators.find_global, self._generators[id(value)]
         # cloudpickle would send a text file's characters, in which byte offsets mean other places.
         if kind is io.TextIOWrapper and value is not sys.stdout and value is not sys.stderr:
             raise pickle.PicklingError(reports.open_file_held())

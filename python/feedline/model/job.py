@@ -114,6 +114,8 @@ class Job:
         for name in ("collate_fn", "worker_init_fn"):
             if (function := getattr(self, name)) is not None and not callable(function):
                 raise TypeError(f"{name} must be callable or None, not {function!r}")
+        if self.options.seed is not None:
+            generators.create_lazy_globals()  # one that a sample created would escape the seed
         if not self.iterable:
             return
         options = self.options

@@ -47,6 +47,14 @@ def test_the_global_generators_arrive_as_the_workers_own():
     assert drawn(shipped(draws)) == drawn(draws)
 
 
+def test_torchs_global_generator_arrives_as_the_workers_own_and_in_its_state():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(5)
+    data, expected = ship([torch.default_generator]), torch.rand(3).tolist()
+    assert pickling.receive(data, []).dataset[0] is torch.default_generator
+    assert torch.rand(3).tolist() == expected
+
+
 def test_an_open_text_file_is_refused(monkeypatch):
     monkeypatch.setattr(sys, "stderr", sys.__stderr__)
     assert shipped([sys.stderr]) == [sys.stderr]

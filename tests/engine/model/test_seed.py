@@ -235,6 +235,17 @@ def test_an_order_that_the_dataset_builds_lazily_is_one_order(source, workers):
     assert len({draw for _, draws in batches for draw in draws.tolist()}) == 30
 
 
+@pytest.mark.parametrize("init", [None, abs], ids=["plain", "with worker_init_fn"])
+def test_the_seed_decides_an_order_that_is_built_from_an_unseeded_generator(init):
+    def load():
+        rng = random.Random()
+        order = functools.cache(lambda: rng.sample(range(30), 30))
+        dataset = Samples(lambda index: order()[index], 30)
+        return values(DataLoader(dataset, num_workers=1, seed=0, worker_init_fn=init))
+
+    assert load() == load()
+
+
 def test_equal_generators_stay_equal_and_different_ones_different():
     image, mask, other = random.Random(1), random.Random(1), random.Random(2)
     dataset = Samples(lambda _: [image.random(), mask.random(), other.random()])
