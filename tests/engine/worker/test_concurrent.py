@@ -1,6 +1,7 @@
 """fetch_concurrency and `async def __getitem__`."""
 
 import asyncio
+import contextlib
 import random
 import threading
 import time
@@ -12,6 +13,7 @@ import pytest
 from paddle_ext.io import (
     ConcatDataset,
     DataLoader,
+    LoaderError,
     Subset,
     WorkerCrashed,
     WorkerTimeout,
@@ -171,6 +173,49 @@ def test_a_blocked_event_loop_does_not_stop_the_next_loader():
         list(DataLoader(Async(at(2, release.wait)), timeout=0.8))
     assert values(DataLoader(Async(identity), timeout=20)) == list(range(8))
     release.set()
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_an_async_loader_is_refused_on_the_event_loop_and_works_beside_it(hidden):
+    def total(dataset):
+        return sum(values(DataLoader(dataset, fetch_concurrency=2, timeout=5)))
+
+    class OffTheLoop(Samples):
+        async def __getitem__(self, _):
+            return await asyncio.to_thread(total, inner)
+
+    inner = Samples(Async(identity).__getitem__) if hidden else Async(identity)
+    with pytest.raises(LoaderError, match=r"inside an async def __getitem__.*asyncio\.to_thread"):
+        list(DataLoader(Async(lambda _: total(inner), 1)))
+    assert values(DataLoader(OffTheLoop(None, 2))) == [28, 28]
+    assert values(DataLoader(Async(lambda _: total(Slow(lambda _: time.sleep(0.15) or 1, 1)), 1)))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_exit_on_threads_does_not_wait_for_a_stuck_sample(is_async):
+    stuck, release = threading.Event(), threading.Event()
+
+    def sample(index):
+        if index:
+            stuck.set()
+            release.wait(20)
+        stuck.wait()
+        faults.exit_softly()
+
+    class Stubborn(Samples):
+        async def __getitem__(self, index):
+            while index and not release.is_set():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.01)
+            await asyncio.sleep(0.02)
+            faults.exit_softly()
+
+    dataset = Stubborn(None, 2) if is_async else Samples(sample, 2)
+    try:
+        with pytest.raises(WorkerCrashed, match="exited with exit code"):
+            list(DataLoader(dataset, batch_size=2, fetch_concurrency=2, timeout=3))
+    finally:
+        release.set()
 
 
 @both_kinds

@@ -1,5 +1,6 @@
 """Reports about batched and concurrent fetching."""
 
+from feedline.base.errors import LoaderError
 from feedline.base.reports.advice import option
 from feedline.base.reports.summary import curable
 
@@ -19,6 +20,15 @@ def concurrent_stream() -> ValueError:
 
 def too_concurrent(count: int, most: int) -> ValueError:
     return ValueError(f"fetch_concurrency must be at most {most}, not {count}")
+
+
+def event_loop_waits_for_itself() -> LoaderError:
+    return curable(
+        LoaderError,
+        "A DataLoader over an async dataset is being read inside an async def __getitem__. That"
+        " blocks the event loop on which its own samples have to run.",
+        "Read it in a function, and call that with await asyncio.to_thread(function).",
+    )
 
 
 def concurrent_draws(generators: list[str]) -> ValueError:

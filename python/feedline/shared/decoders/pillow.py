@@ -62,9 +62,8 @@ def _is_plain(image: Any, decoder_name: str) -> bool:
     kind = type(image)
     own = kind.__module__.startswith("PIL.") and "load_read" not in vars(image)
     everything = 0, 0, *image.im.size  # for which newer releases of Pillow write None
-    whole = [(tile[0], tile[1] or everything) for tile in image.tile] == [
-        (decoder_name, everything)
-    ]
+    tiles = [(tile[0], tile[1] or everything) for tile in image.tile]
+    whole = tiles == [(decoder_name, everything)]
     replaced = decoder_name in sys.modules["PIL.Image"].DECODERS
     return own and whole and not replaced and image.tell() == 0
 

@@ -8,30 +8,36 @@ import asyncio
 import contextlib
 import functools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
+from concurrent import futures
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
 from feedline import _core
-from feedline.base import gate, stacks
+from feedline.base import gate, reports, stacks
+from feedline.model import holdings
 from feedline.worker.concurrent.sample import Sample
 from feedline.worker.concurrent.threads import seed_thread, stack_of
 
-# A sample that has not given way for this long is taken to have blocked the loop.
+# A sample that runs for this long without an `await` is taken to have blocked the loop.
 _BLOCKED_SECONDS = 0.05
-# One that is still doing so when its epoch ends, after this long, keeps that loop to itself.
+# If it has done so for this long and its epoch is over, later epochs get a new loop.
 _LOST_SECONDS = 0.5
+# The module and the function in which a thread waits for workers that are threads.
+_POOL_WAIT = "feedline.pools.threads", "poll"
 
 
 @dataclass(slots=True)
 class _Errand:
-    """What a task is for. The tasks that it starts, as with `gather`, inherit it."""
+    """The sample that an asyncio task works for. The tasks that it starts inherit this."""
 
-    sample: Sample | None  # None once it is finished, since those may go on for much longer
+    # Both become None when the sample is finished, since such tasks may go on for much longer.
+    sample: Sample | None
     enter: Callable[[], None] | None
 
 
@@ -44,7 +50,7 @@ class _Loop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         super().__init__()
         self.activity = gate.Activity(_core.Status())
-        self.running: tuple[Sample, float] | None = None  # and since when
+        self.running: tuple[Sample, float] | None = None  # whose code runs now, and since when
         self._entered: Callable[[], object] = object  # weakly, the last `enter` that was called
         self.thread = threading.Thread(target=self._run, name="DataLoader event loop", daemon=True)
         self.thread.start()
@@ -53,7 +59,7 @@ class _Loop(asyncio.SelectorEventLoop):
     def _run(self) -> None:
         asyncio.set_event_loop(self)
         while True:
-            with contextlib.suppress(SystemExit):  # from a task that the dataset has started
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):  # from a task of the dataset's
                 self.run_forever()
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
@@ -61,6 +67,7 @@ class _Loop(asyncio.SelectorEventLoop):
         return super().call_soon(self.serve, callback, *args, context=context)
 
     def serve(self, callback: Callable[..., object], *args: Any) -> None:
+        """Runs one step of a task, as a part of the worker whose sample that task works for."""
         errand = _errand.get()
         if errand is None or (sample := errand.sample) is None or errand.enter is None:
             callback(*args)
@@ -82,8 +89,29 @@ class _Loop(asyncio.SelectorEventLoop):
             return super().run_in_executor(None, serve, errand.sample, errand.enter, func, *args)
         return super().run_in_executor(executor, func, *args)
 
+    def blocker(self, seconds: float) -> Sample | None:
+        """The sample whose code has been running for so long without an `await`, if any."""
+        running = self.running
+        return running[0] if running and monotonic() > running[1] + seconds else None
+
+    def refuse_deadlock(self, worker: threading.Thread) -> None:
+        """For a worker that waits for this loop. Raises if the loop waits for that worker too.
+
+        It does where a coroutine reads the worker's loader, be it through further loaders. Only the
+        stacks show that, since keeping a record of who waits would cost time for every batch.
+        """
+        chain, frames = [self.thread], sys._current_frames()
+        for thread in chain:
+            frame = frames.get(thread.ident or 0)
+            if frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) == _POOL_WAIT:
+                awaited = holdings.held_by(frame.f_locals.values(), (threading.Thread,))
+                chain += [each for each in awaited if each not in chain]
+        if worker in chain:
+            raise reports.event_loop_waits_for_itself()
+
 
 def serve(sample: Sample, enter: Callable[[], None], function: Any, *args: Any) -> Any:
+    """Runs a sample's function on an executor's thread. Reports cut stacks at this name."""
     enter()
     return _claiming(sample, function, *args)
 
@@ -101,11 +129,21 @@ _loops: dict[int, _Loop] = {}
 
 
 def _shared_loop() -> _Loop:
-    return _loops.get(os.getpid()) or _loops.setdefault(os.getpid(), _Loop())
+    loop = _loops.get(pid := os.getpid())
+    if loop and (sample := loop.blocker(_LOST_SECONDS)) and sample.unwanted:
+        _loops.pop(pid, None)
+    return _loops.get(pid) or _loops.setdefault(pid, _Loop())
 
 
-def wait_for(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    return asyncio.run_coroutine_threadsafe(coroutine, _shared_loop()).result()
+def wait_for(coroutine: Coroutine[Any, Any, Any], worker: threading.Thread) -> Any:
+    """Runs it on the event loop, for one of the fetching threads of `worker`."""
+    result = asyncio.run_coroutine_threadsafe(coroutine, loop := _shared_loop())
+    try:
+        while not futures.wait([result], _LOST_SECONDS).done:
+            loop.refuse_deadlock(worker)
+        return result.result()
+    finally:
+        result.cancel()
 
 
 class EventLoop:
@@ -145,29 +183,24 @@ class EventLoop:
                 sample.error = error
             sample.seconds = monotonic() - started
 
-    def blocker(self, seconds: float = _BLOCKED_SECONDS) -> Sample | None:
-        """The sample that holds up all others, since it does not give way."""
-        running = self._loop.running
-        if running is None or running[0] not in self._tasks or monotonic() < running[1] + seconds:
+    def blocker(self) -> Sample | None:
+        """The sample of ours that holds up all others, if any. Raises if that cannot ever end."""
+        self._loop.refuse_deadlock(threading.current_thread())
+        sample = self._loop.blocker(_BLOCKED_SECONDS)
+        if sample is None or sample not in self._tasks:
             return None
-        running[0].stack = functools.partial(stack_of, self._loop.thread.ident)
-        return running[0]
+        sample.stack = functools.partial(stack_of, self._loop.thread.ident)
+        return sample
 
-    def close(self) -> None:
-        """Cancels the samples under way, and waits until their `finally` blocks have run."""
+    def close(self, seconds: float) -> None:
+        """Cancels the samples under way, and gives their `finally` blocks so long to run."""
 
         async def cancel() -> None:
             for task in (tasks := list(self._tasks.values())):
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-        done = threading.Event()
-        cancelling = asyncio.run_coroutine_threadsafe(cancel(), self._loop)
-        cancelling.add_done_callback(lambda _: done.set())
-        while not done.is_set():
-            if self.blocker(_LOST_SECONDS) and _loops.get(os.getpid()) is self._loop:
-                del _loops[os.getpid()]
-            done.wait(_BLOCKED_SECONDS)
+        futures.wait([asyncio.run_coroutine_threadsafe(cancel(), self._loop)], seconds)
 
 
 def _awaited_frames(coroutine: Any) -> list[stacks.Frame]:

@@ -1,6 +1,7 @@
 """The way of fetching that has samples under way on other threads, across batches."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any
@@ -15,7 +16,10 @@ from feedline.worker.fetching import OneByOne
 
 # While it waits for a sample, the worker looks this often for new tasks and for requests to stop.
 _LOOK_SECONDS = 0.01
+# When it first says which sample it is waiting for, and how often it says so again.
 _FIRST_STUCK_SECONDS, _SECONDS_BETWEEN_STUCK = 0.1, 0.5
+# How long an ending worker waits for the samples under way. Pools wait no longer for the worker.
+_CLOSE_SECONDS = 10.0
 
 
 class Concurrently(OneByOne):
@@ -29,7 +33,7 @@ class Concurrently(OneByOne):
         self._upcoming = upcoming
         self._seed = (identity.base_seed,) if seed is None else (seed, job.shard or 0)
         self.looks_ahead = job.policy.samples_in_flight > 0
-        # By the task's id. Each holds its task, so that no other can get that id.
+        # The samples of each begun task, by id(task). Keeping the task stops that id being reused.
         self._begun: dict[int, tuple[Fetch, list[Sample]]] = {}
         kind: Any = Threads
         if self._reader.is_async:
@@ -78,9 +82,10 @@ class Concurrently(OneByOne):
         return samples
 
     def _wait(self, sample: Sample, looks_ahead: bool = True) -> bool:
-        """False if the worker has been told to stop."""
+        """Waits for the sample, and begins later tasks meanwhile. False if told to stop."""
         status, tell_at = self._status, monotonic() + _FIRST_STUCK_SECONDS
         status.phase, status.position = Phase.FETCH_SEVERAL, sample.position
+        # A batch's first sample takes the long way, so that each batch looks for new tasks once.
         if sample.position and sample.wait(0):
             return True
         while not status.cancelled:
@@ -109,7 +114,8 @@ class Concurrently(OneByOne):
         return [each for task, _ in list(self._begun.values()) for each in self._drop(task)]
 
     def close(self) -> None:
-        self._status.phase = Phase.FETCH_SEVERAL  # so that it is given time to finish them
+        self._status.phase = Phase.FETCH_SEVERAL  # a busy worker gets time to finish its samples
         self._drop_all()
-        self._runner.close()
-        self._spoiled = bool  # its owner may refer to this object, which would be a cycle
+        # The loop hears of a sys.exit only after this returns, so a stuck sample must not delay it.
+        self._runner.close(0 if isinstance(sys.exc_info()[1], SystemExit) else _CLOSE_SECONDS)
+        self._spoiled = bool  # ConcurrentSeeds.spoiled would keep a reference cycle alive

@@ -22,6 +22,7 @@ class Threads:
     def __init__(self, dataset: Any, size: int, enter: Callable[[], None]) -> None:
         """`enter` makes the calling thread a part of the worker."""
         self._dataset, self._size, self._enter = dataset, size, enter
+        self._worker = threading.current_thread()
         self._waiting: queue.SimpleQueue[Sample | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
         self.activities: list[gate.Activity] = []
@@ -46,7 +47,7 @@ class Threads:
                     sample.stack = stack
                     self._load(sample)
             sample.finish()
-            del sample
+            del sample  # or an idle thread would keep its value alive
 
     def _load(self, sample: Sample) -> None:
         started, claim = monotonic(), _core.claim(sample.task, sample.position)
@@ -56,21 +57,23 @@ class Threads:
             if inspect.iscoroutine(sample.value):  # a wrapper has hidden an `async def`
                 from feedline.worker.concurrent.event_loop import wait_for
 
-                sample.value = wait_for(sample.value)
+                sample.value = wait_for(sample.value, self._worker)
         except BaseException as error:
             sample.error = error
         _core.release_claim(claim)
         sample.seconds = monotonic() - started
 
     def blocker(self) -> Sample | None:
-        """The sample that holds up all others. No thread can do that and let this one run."""
+        """Always None: a thread holds up the others only with the GIL, which stops this one too."""
         return None
 
-    def close(self) -> None:
+    def close(self, seconds: float) -> None:
+        """Waits so long for the samples under way. A thread that takes longer ends by itself."""
+        deadline = monotonic() + seconds
         for _ in self._threads:
             self._waiting.put(None)
         for thread in self._threads:
-            thread.join()
+            thread.join(max(deadline - monotonic(), 0))
 
 
 def stack_of(thread: int | None) -> list[stacks.Frame]:
