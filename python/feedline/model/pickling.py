@@ -49,7 +49,13 @@ def _is_findable(module: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _is_on_path(package: str, _path: tuple[str, ...]) -> bool:
-    return any(finder.find_spec(package, None) for finder in sys.meta_path)
+    """`_path` only keeps the cached answer from outliving a change of sys.path."""
+    return any(finder.find_spec(package, None) for finder in import_finders())
+
+
+def import_finders() -> list[Any]:
+    """Some libraries, such as old copies of six, still add finders that lack find_spec."""
+    return [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
 
 
 def class_id(kind: type) -> int:

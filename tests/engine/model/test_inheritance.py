@@ -4,6 +4,7 @@ import functools
 import multiprocessing
 import random
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -53,6 +54,18 @@ def test_torchs_global_generator_arrives_as_the_workers_own_and_in_its_state():
     data, expected = ship([torch.default_generator]), torch.rand(3).tolist()
     assert pickling.receive(data, []).dataset[0] is torch.default_generator
     assert torch.rand(3).tolist() == expected
+
+
+def test_a_module_that_no_import_finds_travels_past_an_old_style_finder(monkeypatch, tmp_path):
+    module = types.ModuleType("loaded_by_path")
+    module.__file__ = str(tmp_path / "loaded_by_path.py")
+    exec("def answer(): return 42", vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    with monkeypatch.context() as program:
+        old_finder = types.SimpleNamespace(find_module=lambda *_: None)
+        program.setattr(sys, "meta_path", [*sys.meta_path, old_finder])
+        data = ship([module.answer])
+    assert pickling.receive(data, []).dataset[0]() == 42
 
 
 def test_an_open_text_file_is_refused(monkeypatch):

@@ -79,6 +79,30 @@ def test_captured_values_and_callable_objects_count():
         assert read() == number
 
 
+def test_what_newer_interpreters_compile_or_store_in_another_way():
+    class Owner:
+        count = 0
+        by_dict = cached(lambda self: self.settings["size"])
+
+        @cached
+        def in_generator(self):
+            self.count += 1
+            return sum(self.size for _ in "x")
+
+        @cached
+        def in_class(self):
+            class Inner:
+                size = self.size
+
+            return Inner.size
+
+    owner, config = Owner(), Forgetful(0)
+    for method in (owner.in_generator, owner.in_class):
+        follows(method, functools.partial(setattr, owner, "size"))
+    owner.settings = vars(config)
+    follows(owner.by_dict, functools.partial(setattr, config, "size"))
+
+
 def test_options_beside_large_data_count():
     class Owner:
         option = cached(lambda self: self.tokenizer.limits["size"])

@@ -10,6 +10,7 @@ from typing import Any
 from feedline.shared.calls import keys
 
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
+_LOADS_CELL = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
 _COPIES = ("COPY", "DUP_TOP", "DUP_TOP_TWO")
 # Code that names one of these can reach its variables without loading them.
 _BACK_DOORS = frozenset({"super", "locals", "vars", "eval", "exec", "f_locals"})
@@ -63,8 +64,10 @@ def reads(code: CodeType, me: str, uses: Uses) -> list[str]:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     uses.assigned.update(s.argval for s in steps if s.opname in ("STORE_ATTR", "STORE_DEREF"))
     found = [] if _BACK_DOORS.isdisjoint(code.co_names) else [""]
+    # From Python 3.13, LOAD_FAST also hands a cell to an inner function, whose code is read below.
+    in_cell = me in (*code.co_cellvars, *code.co_freevars)
     for place, step in enumerate(steps):
-        if "LOAD_FAST" not in step.opname and step.opname not in ("LOAD_DEREF", "LOAD_CLASSDEREF"):
+        if not (step.opname in _LOADS_CELL if in_cell else "LOAD_FAST" in step.opname):
             continue
         # Newer interpreters load two variables in one step.
         *earlier, last = step.argval if isinstance(step.argval, tuple) else (step.argval,)
@@ -80,9 +83,10 @@ def reads(code: CodeType, me: str, uses: Uses) -> list[str]:
 
 def _only_writes(me: str, steps: list[dis.Instruction]) -> bool:
     """Whether the steps after a variable's load assign, count or append, and use no value."""
+    # The number of attributes that are loaded first: two for `me.a.b`.
     path = next(n for n, step in enumerate(steps) if step.opname not in _LOADS_ATTRIBUTE)
     first, second, third = [*(step.opname for step in steps[path : path + 3]), "", ""][:3]
-    if first == "STORE_ATTR":
+    if first == "STORE_ATTR":  # me.a = ...
         return True
     if first in _COPIES and second == "LOAD_ATTR":  # me.count += 1
         return True
@@ -92,6 +96,7 @@ def _only_writes(me: str, steps: list[dis.Instruction]) -> bool:
         return bool(steps[2].argval == me)
     if not path or steps[path - 1].argval != "append":
         return False
+    # me.items.append(...): follow the stack's depth to the call, and see if its result is dropped.
     depth = 1
     for place, step in enumerate(steps):
         if "JUMP" in step.opname or depth < 1:

@@ -27,15 +27,17 @@ _WRAPPERS = SimpleNamespace, functools.partial, MethodType, CellType
 class Watch:
     """Holds the parts of a value, nearest first, and tells whether they are still the same objects.
 
-    It only glances at large data. `large` has the glances by id, and `parts` all that was reached.
+    Of large data it takes only a glance: its size, and a few of its items. `large` has the glance
+    at each such part, and `parts` has every part that was reached. Both are keyed by id.
     """
 
     def __init__(self, value: Any) -> None:
         self.large: dict[int, Any] = {}
         self.parts: dict[int, Any] = {}
-        self._holders: list[Any] = []
-        self._sized: list[Any] = []
-        self._probes: list[tuple[Callable[[Any], Any], Any, Any]] = []
+        self._holders: list[Any] = []  # these must go on referring to the same objects
+        self._unlisted: list[Iterable[Any]] = []  # views of values that the collector does not list
+        self._sized: list[Any] = []  # these must keep their lengths
+        self._probes: list[tuple[Callable[[Any], Any], Any, Any]] = []  # look, part, first result
         waiting, room = collections.deque([(value, False)]), _MOST_PARTS
         while waiting and room > 0:
             part, is_namespace = waiting.popleft()
@@ -49,10 +51,11 @@ class Watch:
         self._held, self._lengths = self._now(), [*map(len, self._sized)]
 
     def _now(self) -> list[Any]:
-        # The collector lists what any kind of object holds, except for a dictionary's texts.
-        return [*gc.get_referents(*self._holders), *chain(*self._dicts)]
+        # The collector lists what any kind of object holds, except for a dictionary's text keys.
+        return [*gc.get_referents(*self._holders), *chain(*self._dicts, *self._unlisted)]
 
     def holds(self) -> bool:
+        """Whether the value still looks as it did."""
         if self._holders:
             try:
                 now = self._now()
@@ -107,10 +110,18 @@ class Watch:
             return ()
         own = kinds.attributes(part)  # read first, since an object may make it on demand
         self._holders.append(part)
-        return own, *gc.get_referents(part)
+        held = gc.get_referents(part)
+        if kind is dict and not is_namespace and len(held) < len(part):
+            # In Python 3.13, the values of `vars(x)` are listed for x alone, and x is not watched.
+            self._unlisted.append(part.values())
+            held += part.values()
+        return own, *held
 
     def _enter_object(self, part: Any) -> bool:
-        """A compiled object has state that only its pickle shows. False if no more is to watch."""
+        """Whether what the object refers to must be watched.
+
+        A compiled object has state that only its pickle shows, so a small one is hashed instead.
+        """
         kind: Any = type(part)
         module = str(kind.__module__)
         if isinstance(part, logging.Logger | np.generic) or module.startswith("pandas._libs"):

@@ -6,6 +6,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from feedline.model import pickling
+
 _actions: dict[str, Callable[[Any], None]] = {}
 
 
@@ -25,7 +27,7 @@ class _Watcher:
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _actions:
             return None
-        others = [finder for finder in sys.meta_path if finder is not cls]
+        others = [finder for finder in pickling.import_finders() if finder is not cls]
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         if spec and spec.loader:
             spec.loader = _Loader(spec)  # type: ignore[assignment]
