@@ -35,7 +35,7 @@ def unpinned_cpus() -> set[int]:
 
 
 def run_on(cpus: set[int]) -> None:
-    """For the calling thread, and those that it starts."""
+    """Sets the CPUs of the calling thread, and of the threads that it starts later."""
     if cpus != os.sched_getaffinity(0):
         with contextlib.suppress(OSError):  # a control group has taken them away since
             os.sched_setaffinity(0, cpus)

@@ -31,7 +31,8 @@ class Activity:
         """A thread that runs user code gives its status, through which it is asked to pause."""
         self.status = status
         self.thread: int | None = None
-        self.inside = self.held = False
+        self.inside = False  # it is at work, within `with activity:`
+        self.held = False  # the gate is closed to it
         self.overdue = False  # it has outlasted a wait, and is not worth another
         _activities.difference_update([each for each in list(_activities) if each() is None])
         _activities.add(weakref.ref(self))
@@ -59,7 +60,7 @@ class Activity:
             self.status.pause_wanted = held
 
     def let_in(self) -> None:
-        """For a thread that is about to wait for this one, and may itself have closed the gate."""
+        """Lets this work go on if the caller, which is about to wait for it, closed the gate."""
         if threading.get_ident() in _insiders:
             with _changed:
                 _insiders.add(self.thread)
@@ -69,7 +70,7 @@ class Activity:
 
 @contextlib.contextmanager
 def closed(for_fork: bool) -> Iterator[None]:
-    """Only a fork also has to stop the threads that run no user code."""
+    """Pauses our threads that run user code. For a fork, it pauses all our other threads too."""
     me = threading.get_ident()
     if me in _insiders:
         yield

@@ -11,11 +11,11 @@ from feedline import _core
 
 _cleanups: dict[object, tuple[weakref.ref[object], Callable[[], None]]] = {}
 exiting = False
-process = object()  # another one in a forked child, and quicker to compare than the pid
+process = object()  # stands for this process, and is quicker to compare than its pid
 
 
 def on_release(owner: object, cleanup: Callable[[], None]) -> None:
-    """`cleanup` must not refer to `owner`.
+    """Calls `cleanup` once `owner` is collected, or at exit. It must not refer to `owner`.
 
     Python drops an exception from a finalizer, a KeyboardInterrupt too. This callback holds Ctrl-C
     back until no Python code is left in it, so that the interrupt reaches the user's own code.

@@ -26,7 +26,7 @@ def _in_engine(file: str) -> bool:
 
 
 def user_traceback(trace: TracebackType | None, *hidden: str) -> TracebackType | None:
-    """Also leaves out the frames of files in the `hidden` directories."""
+    """The traceback without the frames of the engine, and of files in the `hidden` directories."""
     entries = []
     while trace:
         if not trace.tb_frame.f_code.co_filename.startswith((_ENGINE_DIRECTORY, *hidden)):
@@ -44,14 +44,14 @@ def frames_of(place: TracebackType | FrameType | None) -> list[Frame]:
 
 
 def render(frames: list[Frame]) -> str:
-    """Of frames that run oldest first, those inside the worker's loop that are not the engine's."""
+    """Formats frames, oldest first. It shows only the user's, from the worker's loop inwards."""
     inside = itertools.takewhile(lambda frame: not _is_worker_loop(frame), reversed(frames))
     shown = [(*frame, None) for frame in inside if not _in_engine(frame.file)]
     return "".join(traceback.format_list(shown[::-1]))
 
 
 def _is_worker_loop(frame: Frame) -> bool:
-    """A forked worker's stack goes on into the frames that its parent had."""
+    """A worker's loop is named `serve`. Beyond it lie the frames of a forked worker's parent."""
     return frame.function == "serve" and _in_engine(frame.file)
 
 
@@ -62,7 +62,10 @@ def dump(frames: list[Frame]) -> bytes:
 
 
 def parse(dumped: bytes, crashed: bool, thread: int = 0) -> list[Frame]:
-    """From faulthandler's output: this thread, or the one that crashed, or the main one (last)."""
+    """One thread's frames from faulthandler's output, oldest first.
+
+    That is `thread` if given, else the one that crashed, else the main one, which is dumped last.
+    """
     pieces = _THREAD_HEADING.split(dumped.decode("unicode_escape", "replace"))
     texts = pieces[3::3]
     wanted = [

@@ -17,11 +17,11 @@ from xxhash import xxh3_64_intdigest as extend
 
 from feedline.model.fields import FlatBatch
 
-_MOST_DEPTH = 32
+_MOST_NESTED_OBJECTS = 3  # an object that lies deeper than this counts by its repr
 
 
 def first_draw(indices: Any) -> int:
-    """Of the integers and text in a batch of indices."""
+    """A checksum of the integers and text in an epoch's first batch of indices."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple | np.ndarray):
@@ -55,8 +55,8 @@ def with_batch(digest: int, batch: FlatBatch, number: int) -> int:
 
 
 def with_value(digest: int, value: Any) -> int:
-    """It is the same for a value that has been through JSON or paddle.save."""
-    return extend(ascii(_plain(value, _MOST_DEPTH)).encode(), digest)
+    """Extends the digest by a value, in a way that a trip through JSON or paddle.save keeps."""
+    return extend(ascii(_plain(value, _MOST_NESTED_OBJECTS)).encode(), digest)
 
 
 def _plain(value: Any, depth: int) -> Any:
@@ -78,6 +78,6 @@ def _plain(value: Any, depth: int) -> Any:
             values = np.asarray(value)
             boxed = values.dtype.hasobject
             return _plain(values.tolist(), depth) if boxed else extend(values.tobytes())
-    if depth > _MOST_DEPTH - 3 and getattr(value, "__dict__", None) and not callable(value):
+    if depth and getattr(value, "__dict__", None) and not callable(value):
         return _plain(vars(value), depth - 1)
     return re.sub(r" at 0x\w+", "", repr(value))

@@ -18,6 +18,7 @@ from feedline.model import holdings
 
 
 def words(seed: int) -> tuple[int, ...]:
+    """The low and the high 32 bits."""
     return struct.unpack("<2I", seed.to_bytes(8, "little"))
 
 
@@ -30,7 +31,7 @@ class Generator(NamedTuple):
     # These two turn a state into what JSON can hold, and back.
     to_plain: Callable[[Any], Any] = lambda state: state
     from_plain: Callable[[Any], Any] = lambda plain: plain
-    # Changes a part of a state that no draw reads, so that any later seeding shows.
+    # Changes a part of a state that no draw reads. Seeding then shows, even with the same seed.
     marked: Callable[[Any], Any] = lambda state: state
     # True only if the operating system has surely seeded it, and not the user.
     is_unseeded: Callable[[], bool] = lambda: False
@@ -139,7 +140,7 @@ def _torch(rng: Any) -> Generator:
     )
 
 
-# The modules' functions are methods of these two.
+# The functions of `random` and `np.random` are methods of these two objects.
 _GLOBAL_ONES = [function.__self__ for function in (random.random, np.random.rand)]  # type: ignore[attr-defined]
 PYTHON_GLOBAL, NUMPY_GLOBAL = _python(_GLOBAL_ONES[0]), _random_state(_GLOBAL_ONES[1])
 
@@ -217,7 +218,7 @@ def find_global(package: str, bits: bool = False) -> Any:
 
 
 def seed_opencv(seed: int) -> bool:
-    """Its generator belongs to the calling thread, and cannot be read. False if not imported."""
+    """Seeds the calling thread's generator, which cannot be read. False if cv2 is not imported."""
     set_seed = _imported("cv2", "setRNGSeed")
     if set_seed:
         set_seed(seed % (2**31 - 1) + 1)

@@ -1,4 +1,4 @@
-"""Finds all the objects of some types that user code holds. The search has no limit."""
+"""Finds all the objects of some types that user code holds. It goes to any depth."""
 
 import dis
 import functools

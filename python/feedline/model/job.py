@@ -108,7 +108,7 @@ class Job:
     shard: int | None = None  # which part of the data this loader has, if it is one of several
     stands_for: Given | None = None  # where `dataset` and `worker_init_fn` are stand-ins
     demand: Demand = Demand()  # noqa: RUF009 (it is a tuple)
-    caches: Caches | None = None  # last, because it is pickled in the light of the rest
+    caches: Caches | None = None  # last, since its pickle depends on what was pickled before
 
     def __post_init__(self) -> None:
         for name in ("collate_fn", "worker_init_fn"):
@@ -147,7 +147,7 @@ class Job:
 
     @functools.cached_property
     def generators(self) -> list[Any]:
-        """Those that user code holds. Finding them takes time in proportion to the data held."""
+        """The ones that user code holds. The search takes time in proportion to the data held."""
         return generators.held_by(self.user_code.values())
 
     @property

@@ -95,7 +95,7 @@ class NotPortable(Exception):
 
 
 def dump_objects(objects: list[Any]) -> bytes:
-    """One after another, so that a failure tells which it was."""
+    """Pickles a batch's objects one after another, so that a failure tells which it was."""
     buffer = io.BytesIO()
     pickler = (_BatchPickler if _shipped_classes else pickle.Pickler)(buffer, protocol=-1)
     for number, value in enumerate(objects):
@@ -129,7 +129,11 @@ class _ShippedFd:
 
 @dataclass
 class Shipment:
-    """A job, pickled once for all workers. To multiprocessing, this is a process being spawned."""
+    """A job, pickled once for all workers.
+
+    It also poses as the process that multiprocessing is spawning, which is how it gets to know of
+    the descriptors in the job: multiprocessing calls `duplicate_for_child` and `DupFd` for each.
+    """
 
     data: bytes = b""
     fds: list[int] = field(default_factory=list)
@@ -188,6 +192,7 @@ class _JobPickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
     def _meet(self, name: str) -> None:
+        """Notes a module for workers to import, or has its contents pickled if they cannot."""
         module = sys.modules.get(name)
         if module is None or name == "__main__" or name in self._shipment.modules:
             return
@@ -222,7 +227,11 @@ def _pickle(job: Job, value: object, remote: Reducers | None) -> Shipment:
 
 
 def ship(job: Job, remote: Reducers | None = None) -> Shipment:
-    """`remote` is for another machine, which no descriptor can reach: how bulk gets there."""
+    """Pickles a job, or raises an error that names the part of it that cannot be pickled.
+
+    No descriptor can reach another machine, so a job for one comes with `remote`: reducers that
+    send its large data some other way.
+    """
     try:
         return _pickle(job, job, remote)
     except Exception as error:
@@ -244,7 +253,7 @@ def receive(data: bytes, fds: list[int]) -> Job:
 
 
 def _culprit(job: Job, roots: list[paths.Part], remote: Reducers | None) -> str:
-    """Follows whatever fails to pickle inwards, backing out of cycles."""
+    """The path of the innermost part that fails to pickle, such as `dataset.reader.lock`."""
     seen: dict[int, object] = {}
 
     def fails(value: object) -> bool:

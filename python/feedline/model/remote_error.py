@@ -99,7 +99,7 @@ class PackedError:
 
 
 def _attributes(error: BaseException) -> dict[str, Any]:
-    """With those kept in slots and C fields, such as errno."""
+    """Its `__dict__`, and the attributes that it keeps in slots and C fields, such as errno."""
     members = {
         name: value
         for base in type(error).__mro__
@@ -166,7 +166,7 @@ def annotate(error: BaseException, at: Location, skip_limit: int = 0) -> BaseExc
         error.__cause__ = cause.with_traceback(stacks.user_traceback(cause.__traceback__))
     vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]
     if sys.version_info < (3, 11):
-        # Notes are not printed there, but the name of one more frame is.
+        # Python 3.10 prints no notes, so the note becomes the function name of one more frame.
         frames = stacks.frames_of(error.__traceback__)
         error.with_traceback(_traceback([*frames, stacks.Frame("<DataLoader>", 1, f"\n{note}")]))
     return error

@@ -27,11 +27,11 @@ def base_seed(job: Job, epoch: int = 0, salt: int | None = None) -> int:
     """What new workers derive their seeds from. With no workers, stock draws none."""
     if job.options.seed is None:
         return 0 if job.policy.anonymous else int(np.random.randint(0, sys.maxsize))
-    return derive(job.options.seed, job.shard or 0 if salt is None else salt, epoch, "workers")
+    return derive(job.options.seed, (job.shard or 0) if salt is None else salt, epoch, "workers")
 
 
 def seed_worker(identity: Identity, framework: Framework) -> None:
-    """As stock Paddle does. A replacement gets streams of its own, not its forerunner's again."""
+    """Seeds a worker as stock Paddle does. One that replaces a dead worker gets other seeds."""
     base = identity.base_seed
     number = identity.id + identity.generation * identity.num_workers
     random.seed(base + number)
@@ -40,18 +40,19 @@ def seed_worker(identity: Identity, framework: Framework) -> None:
 
 
 def salts(job: Job, knows_ranks: bool) -> Salts:
-    """For a sampler or a stream that may split the data between ranks by drawing alike on each.
+    """What to mix into the seeds of numpy and `random` in place of the rank's number.
 
-    Where the program has seeded a global generator, its state stands for the rank. So generators
-    that it made equal on all ranks stay equal, and those that it made different stay different.
+    A sampler or a stream may split the data between ranks by drawing alike on each. So where the
+    program has seeded a global generator, we use a hash of its state: generators that it made equal
+    on all ranks then stay equal, and those that it made different stay different.
     """
     if job.rank is None or job.options.seed is None:
         return {}
     found = {} if NUMPY_GLOBAL.is_unseeded() else {"numpy": derive(NUMPY_GLOBAL.dump())}
     # Once `random` has been drawn from, nothing shows whether it was seeded. It then counts as
     # seeded, unless the sampler names its rank and the program has not seeded numpy either.
-    surely_or_safely = generators.is_undrawn(random.getstate()[1]) or found or not knows_ranks
-    if surely_or_safely and not PYTHON_GLOBAL.is_unseeded():
+    may_be_seeded = generators.is_undrawn(random.getstate()[1]) or found or not knows_ranks
+    if may_be_seeded and not PYTHON_GLOBAL.is_unseeded():
         found["random"] = derive(PYTHON_GLOBAL.dump())
     return found
 

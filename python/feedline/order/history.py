@@ -25,11 +25,11 @@ class PastEpoch(NamedTuple):
 class History:
     """What earlier epochs have done to a sampler that may carry something from one to the next.
 
-    With a state of its own, that is the state. Without, it is the list of epochs to run again.
+    A sampler with a state of its own needs only that state. Any other must run the epochs again.
     """
 
     epochs: tuple[PastEpoch, ...] = ()
-    # Of the last epoch's draws, if running it again must repeat them.
+    # The digest of the last epoch's draws, if running that epoch again must repeat them.
     last_digest: int | None = None
     near_end: Checkpoint | None = None  # the sampler's state after the last epoch's last batch
     at_start: Checkpoint | None = None  # and as this epoch began
@@ -38,8 +38,11 @@ class History:
         return dataclasses.replace(self, at_start=SamplerState(sampling.stateful).read(0, 0))
 
     def set_own_state(self, job: Job, sampling: Sampling) -> None:
-        """A state from after an epoch's end may mean "nothing is left". So if it can, this sets the
-        one from just before, and lets the sampler find its end again."""
+        """Gives the sampler the state that it had as this epoch began.
+
+        Some samplers take a state from after an epoch's end to mean that nothing is left. So this
+        first tries the state from just before that end, and lets the sampler find the end again.
+        """
         assert self.at_start is not None
         own = SamplerState(sampling.stateful)
         if self.near_end:

@@ -49,7 +49,11 @@ def _count(value: Any) -> int:
 
 
 def _past_epochs(old: Any) -> list[list[Any]]:
-    """Format 1 drew in runs, so it had found the sampler's end unless its count ends a run."""
+    """Rows of PastEpoch, whose count of draws includes the one that found the sampler's end.
+
+    Format 1 did not count that one. It drew ahead from one reseeding to the next, so it had found
+    the end unless its count stops just at a reseeding.
+    """
     counts = [_count(draws) for draws, epochs in old["past_draws"] for _ in range(_count(epochs))]
     own, now = old["sampler_epoch"], old["epoch"]
     return [

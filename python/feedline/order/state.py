@@ -15,7 +15,7 @@ from feedline.order.sampling import Sampling
 from feedline.order.stream_cursor import StreamCursor
 
 FORMAT_VERSION = 2
-# A dealer's epoch can go on though these have changed.
+# With a sampler that is a Dealer, an epoch can be resumed although these have changed.
 _LAYOUT = ("ranks", "rank", "batch_size", "len(loader)")
 # Fields that have these values are left out, which keeps the usual state short.
 _BLANKS: dict[str, Any] = {
@@ -38,6 +38,7 @@ def save(cursor: Cursor, job: Job, sampling: Sampling) -> dict[str, Any]:
 
 
 def _seal(state: Mapping[str, Any]) -> str:
+    """A checksum of all the other fields, which shows if the state is edited or cut short."""
     return f"{digests.with_value(0, {k: v for k, v in state.items() if k != 'seal'}):016x}"
 
 

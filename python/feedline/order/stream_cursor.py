@@ -17,17 +17,18 @@ class _Stream:
     """What a new worker needs to take one worker's place."""
 
     position: Position = field(default_factory=Position)  # after its last delivered batch
-    # The passes that have left their mark on a dataset which outlives an epoch, and the dataset's
-    # own state during the first of them.
+    # If one dataset object serves several epochs: the earlier passes that have changed it, which a
+    # new worker must repeat, and the dataset's own state during the first of them.
     earlier: tuple[Pass, ...] = ()
     earlier_anchor: Anchor | None = None
-    last_in_doubt: bool = False  # the last of those passes may have left no mark after all
+    last_in_doubt: bool = False  # the last of those passes may have changed nothing after all
     missed_earlier: bool = False  # the worker's dataset has not been through those passes
     taken: int | None = None  # batches that the worker has been asked for; None until it is opened
 
     def save(self) -> dict[str, Any]:
         at = self.position
-        exact = at.anchor is not None and at.anchor.batches == at.batches  # then no more is needed
+        # If the dataset's own state is of this very position, no earlier pass has to be repeated.
+        exact = at.anchor is not None and at.anchor.batches == at.batches
         earlier, anchor = ((), None) if exact else (self.earlier, self.earlier_anchor)
         fields = {name: value for name, value in at._asdict().items() if name != "changed"}
         return fields | {"earlier": earlier, "earlier_anchor": anchor}
@@ -49,7 +50,8 @@ class StreamCursor(Cursor):
         self._base_seed: int | None = None
         self._dataset_epoch: int | None = None  # for workers to pass to the dataset's set_epoch
         self._dataset_changes = False
-        self._first_digests: list[int | None] | None = []  # None once they have been found equal
+        # Of each worker's first batch. If all are equal, we warn once, and this becomes None.
+        self._first_digests: list[int | None] | None = []
 
     def open(self, job: Job, sampling: Sampling) -> None:
         resumes, left_at = self.begun, self._sampler_epoch or 0
@@ -129,6 +131,7 @@ class StreamCursor(Cursor):
         return cursor
 
     def _carry(self, stream: _Stream, leaves_marks: bool) -> _Stream:
+        """The stream for the next epoch, which lists this pass if it may have changed the data."""
         # After a break, persistent workers finish the batches that were asked for. A thread stops.
         taken = (None if self._anonymous else stream.taken) or stream.position.batches
         this = self._pass(replayed=True, batches=None if self.finished else taken)

@@ -88,7 +88,10 @@ class LoaderCaches:
         return {f"image_cache_{name}": value for name, value in counts.items()}
 
     def _collect_stores(self) -> socket.socket:
-        """Returns where workers send them. One that is on its way outlives its sender."""
+        """Keeps the stores that workers have sent, and returns the socket for them to send more to.
+
+        A descriptor that waits in that socket keeps its store alive after the worker has ended.
+        """
         if self._link is None or self._pid != os.getpid():
             self._link, self._pid = socket.socketpair(type=socket.SOCK_DGRAM), os.getpid()
             self._kept = {}
@@ -126,7 +129,10 @@ def _open_images(size: int) -> Cache:
 
 
 def _name_unpicklable_attributes(job: Job) -> None:
-    """Workers can agree on a name for such an object only if it has one before they start."""
+    """Gives a token to each unpicklable object that a cached method reads, such as an open file.
+
+    Workers can agree on a key for such an object only if it has its token before they start.
+    """
     methods = {each.function: each.method for each in memo.living() if each.method}
     if not methods:
         return

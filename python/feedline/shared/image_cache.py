@@ -25,18 +25,17 @@ class Images:
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
-        self._refusals = self._passes = 0
+        self._refusals = 0  # images in a row that found no room
+        self._passes = 0  # images to leave alone before the next try
 
     def is_worth_trying(self) -> bool:
-        """An image's size shows only once it is decoded. So ever fewer are tried once none fit."""
+        """Whether to offer the next image. Offers cost time, so a full cache gets ever fewer."""
         self._passes -= 1
         return self._passes < 0
 
-    def put(self, key: bytes, array: NDArray[Any]) -> bool:
+    def put(self, key: bytes, array: NDArray[Any]) -> None:
         parts = array_parts(array)
-        stored = parts is not None and self.cache.put(key, *parts)
-        self.note_room(stored)
-        return stored
+        self.note_room(parts is not None and self.cache.put(key, *parts))
 
     def note_room(self, found: bool) -> None:
         self._refusals = 0 if found else self._refusals + 1
@@ -62,7 +61,7 @@ def current() -> Images | None:
 
 
 class Request:
-    """One wish for an image. If `found` is None, the caller decodes it and calls `keep`."""
+    """One look-up of an image. If `found` is None, the caller decodes it and calls `keep`."""
 
     __slots__ = ("_file", "_how", "_images", "_key", "_stamp", "found")
 

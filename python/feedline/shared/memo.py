@@ -71,7 +71,7 @@ def living() -> list["Memo"]:
 
 
 def settle(home: Home) -> None:
-    """In a worker process. Imports may have opened caches that are not the loader's."""
+    """Tells a worker process where its loader's caches are, and drops any that imports opened."""
     global _home
     _home = home
     for memo in living() if ranks.is_helper else ():
@@ -95,7 +95,8 @@ class Memo:
 
     def _begin(self, function: Any, size: int, what: str, cache: Cache | None) -> None:
         self.function, self._size, self._what, self.opened = function, size, what, cache
-        self._number, self._importer, self.is_provisional = 0, None, False
+        self._number, self._importer = 0, None
+        self.is_provisional = False  # a starting worker has opened it, before it had a Home
         with _opening:
             _memos[:] = [*(each for each in _memos if each()), weakref.ref(self)]
 
@@ -124,12 +125,12 @@ class Memo:
 
     @functools.cached_property
     def definition(self) -> bytes | None:
-        """None if it has captured something that cannot be compared with another process's."""
+        """A digest of its code and captured values. None if one of those cannot be pickled."""
         return self._digest(keys.Hasher())
 
     @functools.cached_property
     def import_key(self) -> bytes | None:
-        """If an import has made it: what the same import gives in a new interpreter."""
+        """What names it in any interpreter that repeats its import. None if no import made it."""
         if self._importer is None:
             return None
         place = ascii((self._importer, self._number)).encode()
@@ -205,7 +206,10 @@ class Memo:
         return key, readings
 
     def _has_changed_its_key(self, miss: Miss) -> bool:
-        """A hit would skip such a change, and later calls would then give other results."""
+        """Whether the call has changed something that its key is made of.
+
+        Its result must not be kept then: a hit would skip the change, which later calls rely on.
+        """
         try:
             key, after = self._key(*miss.call)
         except Exception:
@@ -249,7 +253,7 @@ def _tell_of_token(reference: weakref.ref[Memo], attribute: str) -> None:
 
 
 def _module_being_imported() -> str | None:
-    """The innermost one. A spawned worker repeats imports, but does not run the script."""
+    """The innermost import under way. The script is none, since spawned workers do not run it."""
     frame: FrameType | None = sys._getframe()
     while frame:
         name = frame.f_globals.get("__name__")

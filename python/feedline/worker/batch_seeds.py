@@ -28,17 +28,19 @@ class BatchSeeds:
         self._job, self._fetcher = job, fetcher
         self._key = job.options.seed, job.shard or 0
         self._generators = Generators(job.framework, job.named_generators)
-        self._unused = dict(self._generators.held)
-        self._states: dict[str, bytes] = {}
+        self._unused = dict(self._generators.held)  # the user's own, until their first draw
+        self._states: dict[str, bytes] = {}  # of the unused ones, as the batch began
+        # The name that each held generator's seeds derive from: that of the first one equal to it.
         self._names: dict[str, str] = {}
-        self._unseeded: set[str] = set()
+        self._unseeded: set[str] = set()  # held ones that the user has given no seed
         self._looks_left = _LOOKS_BETWEEN_SAMPLES
 
     @contextlib.contextmanager
     def around_init(self) -> Iterator[None]:
+        """A global generator that worker_init_fn seeds counts as the user's own from then on."""
         with generators.watching(self._generators.all) as touched:
             yield
-        # It may also have given the dataset new generators, so we look for them again.
+        # It may also have given the dataset new generators. A copy of the job searches afresh.
         named = dataclasses.replace(self._job).named_generators
         self._generators = Generators(self._job.framework, named)
         seeded = {name: each for name, each in self._generators.globals.items() if name in touched}
@@ -57,7 +59,7 @@ class BatchSeeds:
                     self._check()
 
     def spoiled(self) -> bool:
-        """For samples that were loaded together. A first draw shows in `load`, so never."""
+        """Whether samples that were loaded together must be loaded again. `load` sees to that."""
         return False
 
     def _seed_of(self, task: Fetch) -> int:

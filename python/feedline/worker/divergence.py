@@ -3,7 +3,7 @@
 A generator is reseeded after the sample that first draws from it, not before, so that an order
 which the dataset builds lazily comes out the same in every worker. If that sample has also changed
 the dataset, it may have built only part of an order. Then we wait until a sample draws without
-changing anything, or two in a row draw.
+changing anything, or until two samples in a row draw.
 """
 
 import contextlib
@@ -13,8 +13,8 @@ from feedline.model import FlatBatch, Identity, Job, derive, generators, paths
 from feedline.model.messages import Fetch
 from feedline.worker.collator import Collator
 
-# Looking at a generator takes up to 0.1 ms. So we look less often after the first samples, and
-# less often again for each so many generators.
+# Looking at a generator takes up to 0.1 ms. So we look after each of the first samples, and then
+# only now and then. The gap between two looks also widens with the number of generators.
 _CLOSELY_WATCHED_SAMPLES = 256
 _SAMPLES_BETWEEN_LOOKS = 32
 _GENERATORS_PER_LOOK = 64
@@ -38,7 +38,7 @@ class Divergence:
     @contextlib.contextmanager
     def around_init(self) -> Iterator[None]:
         """Leaves alone the generators that worker_init_fn seeds."""
-        # There is no telling afterwards whether it has seeded this one, so it gets the last word.
+        # OpenCV's state cannot be read. We seed it first, so that worker_init_fn can override that.
         self._seed_opencv()
         with generators.watching({each: each for each in self._watched}) as touched:
             yield
@@ -57,7 +57,7 @@ class Divergence:
         return batch
 
     def spoiled(self) -> bool:
-        """For samples that were loaded together: whether they drew what other workers draw too."""
+        """Whether samples that were loaded together drew what other workers draw too."""
         return bool(self._watched) and self._samples < _CLOSELY_WATCHED_SAMPLES and self._look()
 
     def _after_sample(self) -> None:
@@ -66,6 +66,7 @@ class Divergence:
             self._look()
 
     def _look(self) -> bool:
+        """Reseeds the generators that are due, and stops watching them. True if any has drawn."""
         self._seed_opencv()
         states = {each: each.fingerprint() for each in self._watched}
         drawn = {each for each, state in states.items() if state != self._watched[each]}

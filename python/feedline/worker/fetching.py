@@ -14,7 +14,7 @@ from feedline.model.messages import Fetch, Notice
 from feedline.worker.collator import Collator, OnError
 from feedline.worker.source import Tell
 
-# A __getitems__ that collates by itself gives no more fields than this.
+# A result of __getitems__ that is longer than this is taken for samples, not for a batch's fields.
 _MOST_FIELDS = 8
 
 
@@ -43,14 +43,15 @@ class OneByOne:
 class Batched(OneByOne):
     """Asks for a whole batch at once. If that fails, loading one by one finds the bad sample."""
 
-    _trusted = True
+    _trusted = True  # until __getitems__ has been seen to disagree with __getitem__
 
     def __init__(self, job: Job, *parts: Any) -> None:
         super().__init__(*parts)
         held = {} if job.options.seed is None else job.named_generators
         self._generators = Generators(job.framework, held)
         self._before: dict[str, Any] = {}
-        self._rewinds = not (job.options.in_threads and job.policy.workers > 1)  # they share them
+        # Worker threads share the generators, so one must not take back the draws of the others.
+        self._rewinds = not (job.options.in_threads and job.policy.workers > 1)
 
     def gather(self, task: Fetch, on_error: OnError) -> None:
         indices, started, problem = list(task.indices), monotonic(), None
@@ -87,7 +88,8 @@ def _are_samples(result: Any, count: int) -> bool:
         return False
     if type(result) is np.ndarray or count > _MOST_FIELDS:
         return True
-    # With as many fields as samples, only fields that differ from each other give it away.
+    # A collated batch with as many fields as samples looks like a list of samples, unless it is a
+    # tuple or its fields differ in shape or type.
     forms = {
         (tuple(getattr(each, "shape", ())), str(getattr(each, "dtype", ""))) for each in result
     }

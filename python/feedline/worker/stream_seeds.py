@@ -18,7 +18,7 @@ class StreamSeeds:
     def __init__(self, job: Job, identity: Identity) -> None:
         self._job, self._worker = job, identity.id
         self._generators = Generators(job.framework)
-        self._the_users: list[str] = []
+        self._seeded_by_init: list[str] = []
         self._at_start: dict[str, Any] = {}
         self._put_aside: dict[str, Any] = {}
 
@@ -26,9 +26,10 @@ class StreamSeeds:
     def around_init(self) -> Iterator[None]:
         with generators.watching(self._generators.all) as touched:
             yield
-        self._the_users = [*touched, "opencv"]  # OpenCV's cannot be watched
+        self._seeded_by_init = [*touched, "opencv"]  # OpenCV's cannot be watched
 
     def begin(self, current: Pass, salts: Salts, stored: dict[str, str]) -> None:
+        """Seeds for a pass. `stored` has the states to go on from, if it begins at an anchor."""
         job, seed = self._job, self._job.options.seed
         if seed is not None:
             salt = salts.get("numpy", job.shard or 0)
@@ -36,7 +37,7 @@ class StreamSeeds:
             salt_of_python = salts.get("random", job.shard or 0) if job.policy.anonymous else salt
             key = current.epoch, "open", self._worker
             seeds = derive(seed, salt, *key), derive(seed, salt_of_python, *key)
-            but = () if current.first_format else self._the_users
+            but = () if current.first_format else self._seeded_by_init
             self._generators.seed_globals(*seeds, but)
         self._at_start = self._generators.get()
         self._generators.load(stored)
@@ -46,11 +47,13 @@ class StreamSeeds:
         seed = derive(self._job.options.seed, self._job.shard or 0, *key)
         if current.first_format:
             self._generators.seed_globals(seed, seed)
-        if "opencv" not in self._the_users:  # its state cannot be stored, so each batch starts anew
+        if (
+            "opencv" not in self._seeded_by_init
+        ):  # its state cannot be stored, so each batch starts anew
             generators.seed_opencv(seed)
 
     def drawn(self) -> dict[str, str]:
-        """The states of those that have changed in this pass."""
+        """The states of the generators that have changed in this pass, as text."""
         return self._generators.dump_changed(self._generators.get(), since=self._at_start)
 
     def carried_over(self) -> bool:
@@ -58,11 +61,14 @@ class StreamSeeds:
         if not self._job.policy.persistent or self._job.options.in_threads:
             return False
         unseeded = self._job.options.seed is None
-        return any(unseeded or name in self._the_users for name in self.drawn())
+        return any(unseeded or name in self._seeded_by_init for name in self.drawn())
 
     @contextlib.contextmanager
     def swapped_in(self) -> Iterator[None]:
-        """For a thread that has the training loop's generators on loan for one batch at a time."""
+        """Puts the stream's own states into the generators for one batch.
+
+        With a seed and no workers, the stream borrows the training loop's generators for each.
+        """
         self._generators.set(self._put_aside)
         yield
         self._put_aside = self._generators.get()

@@ -16,7 +16,8 @@ from feedline.worker.stream_seeds import StreamSeeds
 class StreamSource(Source):
     """Reads one worker's stream, once an epoch, from the position that its first task gives.
 
-    It gets there from the dataset's own state if it can, and by loading batches again from there.
+    To reach that position it sets the dataset's own state, if one was stored, and then loads and
+    drops the batches that are still missing.
     """
 
     position: Position
@@ -62,6 +63,7 @@ class StreamSource(Source):
             raise reports.stream_not_repeatable()
 
     def _reaches_goal(self, opening: Opening, size: int) -> bool:
+        """Replays the stream up to the opening's position. False if other samples have come."""
         goal = opening.position
         current = opening.current._replace(batches=None if goal.ended else goal.batches)
         passes = [current] if goal.anchor else [*opening.earlier, current]
@@ -84,7 +86,7 @@ class StreamSource(Source):
         return same or bool(goal.ended and goal.anchor)
 
     def _compare_first_batch(self, batch: FlatBatch, stored: tuple[int, ...]) -> None:
-        """All that a state of format 1 knows of what was delivered."""
+        """A state of format 1 has no digest, only checksums of the fields of the first batch."""
         agree = [then == now for then, now in zip(stored, batch.checksums(), strict=False)]
         if not any(agree):
             raise reports.stream_not_repeatable()
@@ -94,7 +96,7 @@ class StreamSource(Source):
     def _begin(self, current: Pass, anchor: Anchor | None, opening: Opening) -> None:
         dataset, self._pass = self._job.dataset, current
         self._status.phase = Phase.OPEN
-        # After a break, what the last pass did in batches that nobody took is known only now.
+        # After a break, the last pass may have changed the dataset in batches that nobody took.
         changed = self._sketch is not None and self._has_changed()
         if current.dataset_epoch is not None:
             dataset.set_epoch(current.dataset_epoch)
@@ -127,7 +129,8 @@ class StreamSource(Source):
         digest, samples = digests.with_batch(digest or 0, batch, batches), samples + count
         if state is not None:
             drawn = self._seeds.drawn() if self._seeded and not self._pass.first_format else {}
-            # With such draws, a resume starts a batch earlier, to see whether that one comes again.
+            # A stream that draws from the global generators is resumed one batch early, so that the
+            # digest shows whether its state and theirs really repeat that batch.
             earlier, self._newest = self._newest, Anchor(batches + 1, samples, digest, state, drawn)
             anchor = earlier if drawn else self._newest
         elif not self._trusts_state:
@@ -138,7 +141,7 @@ class StreamSource(Source):
         return batch
 
     def _read_state(self) -> bytes | None:
-        """A state that a whole batch has not changed does not say where the stream is."""
+        """The dataset's state. If a whole batch has left it unchanged, it is trusted no longer."""
         self._status.phase = Phase.OPEN
         before, self._state = self._state, self._pickled_state()
         self._status.phase = Phase.COLLATE

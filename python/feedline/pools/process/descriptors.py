@@ -22,7 +22,10 @@ _POOLS = (("urllib3", "HTTPConnectionPool"), ("httpcore", "ConnectionPool"))
 
 
 def fill_standard_descriptors() -> None:
-    """Or the loader's own would get those numbers, and a library's warning would land in them."""
+    """Opens /dev/null as any of stdin, stdout and stderr that is closed.
+
+    Otherwise one of the loader's files would get that number, and a warning would be written to it.
+    """
     while (fd := os.open(os.devnull, os.O_RDWR)) in _STANDARD:
         os.set_inheritable(fd, True)
     os.close(fd)
@@ -82,7 +85,9 @@ class Descriptors:
             loggers = logging.root, logging.root.manager.loggerDict
             for each in holdings.held_by(loggers, (socket.socket,)):
                 self.connections.pop(each.fileno(), None)
-        # Workers may write to these one after another, which only works with a shared offset.
+        # Workers may take turns to write to a read-write file, which needs a shared offset. So such
+        # a "log" keeps it until it is first read or sought in. A file counts as one if it stands at
+        # its end, or if a Python file object has it, whose calls we can watch.
         writable = {file.fd: file for file in self._files if file.writes_at_offset}
         self._logs = {fd: f for fd, f in writable.items() if f.offset >= f.facts.st_size}
         search = holdings.anywhere if self._logs else holdings.held_by
@@ -97,7 +102,7 @@ class Descriptors:
             self._files.append(_OpenFile(fd, flags, os.lseek(fd, 0, os.SEEK_CUR), facts))
 
     def separate(self) -> None:
-        """In the child."""
+        """In the child: gives it file offsets of its own, and takes the connections from it."""
         for file in self._files:
             if file.fd not in self._logs:
                 file.reopen()

@@ -82,7 +82,7 @@ def limit_thread_pools(libraries: list[Any]) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _libraries(_changes: int) -> list[Any]:
-    """Finding them takes milliseconds, so it is done again only once libraries have been loaded."""
+    """Those with thread pools. The search is slow, so it is redone only when `_changes` moves."""
     return list(threadpoolctl.ThreadpoolController().lib_controllers)
 
 

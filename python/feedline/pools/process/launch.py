@@ -18,6 +18,7 @@ from feedline.pools.protocol import BOOT_SECONDS
 
 Start = Callable[[Setup, Endpoints, socket.socket], processes.Process]
 
+# The same message also carries the endpoints, the setup's file and the job's file.
 _MOST_SHIPPED_FDS = shipped.MOST_FDS - len(Endpoints._fields) - 2
 
 
@@ -38,7 +39,7 @@ class Launcher:
                     _ = job.generators
                 several = job.options.num_workers > 1
                 note = functools.partial(hygiene.Inheritance, list(job.user_code.values()), several)
-                inheritance = _core.uninterrupted(note)  # it has the user's sockets on loan
+                inheritance = _core.uninterrupted(note)  # a Ctrl-C could close a user's socket
                 self.cut_connections = bool(inheritance.descriptors.connections)
                 yield lambda setup, fds, _: processes.fork(
                     inheritance, lambda: serve.serve(setup, fds, lambda: _inherit(job))

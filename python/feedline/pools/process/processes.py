@@ -94,7 +94,7 @@ def fork(inheritance: hygiene.Inheritance, target: Callable[[], None]) -> ChildP
 
 
 def hash_seed() -> str:
-    """One for all new interpreters. Workers that split a set of strings must agree on its order."""
+    """The PYTHONHASHSEED of all new interpreters: workers that split a set must see one order."""
     given = os.environ.get("PYTHONHASHSEED", "")
     return given if given.isdecimal() else str(hash(__name__) % 2**32)
 

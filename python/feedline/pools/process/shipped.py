@@ -12,11 +12,11 @@ from feedline.pools.process import hygiene, serve
 from feedline.pools.process.serve import Endpoints
 from feedline.shared.store import ranks
 
-MOST_FDS = 253  # in one message
+MOST_FDS = 253  # the kernel's limit for one message
 
 
 def _read(fd: int) -> bytes:
-    with open(f"/proc/self/fd/{fd}", "rb") as file:  # an offset of its own
+    with open(f"/proc/self/fd/{fd}", "rb") as file:  # reopened, since workers share its offset
         os.close(fd)
         return file.read()
 
@@ -26,6 +26,7 @@ def surroundings() -> tuple[str, list[str], dict[str, str]]:
 
 
 def adopt(directory: str, path: list[str], environment: dict[str, str]) -> None:
+    """Takes over the training process's `surroundings`, as a fork would have."""
     os.chdir(directory)
     sys.path[:] = path
     for name in os.environ.keys() - environment.keys():
@@ -52,6 +53,7 @@ def run_spawned(link: socket.socket) -> None:
 
 
 def run(fds: list[int]) -> None:
+    """Serves as a worker. `fds` has the endpoints, the setup, the job, and then the job's own."""
     count = len(Endpoints._fields)
     setup_fd, job_fd, *shipped_fds = fds[count:]
     setup, modules, context = pickle.loads(_read(setup_fd))

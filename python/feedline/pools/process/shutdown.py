@@ -18,7 +18,7 @@ from feedline.pools.protocol import AT_EXIT_SECONDS, RETIREMENT_SECONDS, Ending
 
 
 def stop(workers: list[WorkerHandle], ending: Ending) -> None:
-    """Empties the list."""
+    """Ends the workers, and takes each out of the list, so that a second call does nothing."""
     since = monotonic()
 
     def deadline(worker: WorkerHandle) -> float:
@@ -41,6 +41,8 @@ def stop(workers: list[WorkerHandle], ending: Ending) -> None:
 
 
 def _retire(workers: list[WorkerHandle]) -> None:
+    """Lets busy workers finish their samples, while a background thread waits to release them."""
+
     deadline = monotonic() + RETIREMENT_SECONDS
 
     def wait_and_release() -> None:

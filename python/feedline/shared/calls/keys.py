@@ -39,12 +39,12 @@ def of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         if not _SCALARS.issuperset(map(type, values)):
             return Hasher().digest((names, [*map(_ordered, values)]))
         values = tuple([v if type(v) in ATOMS else (v.dtype.str, v.tobytes()) for v in values])
-    # This version of the format shows types and values, and not which objects are the same.
+    # Unlike later versions, marshal's version 2 does not show which values are the same object.
     return xxh3_128_digest(marshal.dumps((names, values), 2))
 
 
 def _ordered(value: Any) -> Any:
-    """The order of a set of texts differs between interpreters."""
+    """Sorts a set of plain values, since the order of a set of texts differs between processes."""
     if type(value) in (set, frozenset) and ATOMS.issuperset(map(type, value)):
         return _Described(type(value).__name__, sorted(map(ascii, value)))
     return value
@@ -61,6 +61,7 @@ class Hasher:
     """Hashes one value's pickle, and counts its `size`."""
 
     def __init__(self, name_unpicklable: Callable[[object], bytes] | None = None) -> None:
+        """`name_unpicklable` names a part that cannot be pickled. Without it, that raises."""
         self._hash, self.size = xxh3_128(), 0
         self._name_unpicklable = name_unpicklable
         self._seen: dict[int, tuple[int, object]] = {}
@@ -76,6 +77,7 @@ class Hasher:
         self.size += memoryview(data).nbytes
 
     def reduce(self, value: Any) -> Any:
+        """The pickler's hook. Nothing is unpickled, so `tuple` serves to wrap any facts."""
         if value is tuple:
             return NotImplemented
         if (facts := self._describe(value)) is not None:
@@ -185,7 +187,7 @@ def describe_function(function: FunctionType) -> tuple[Any, ...]:
 
 
 def of_class(kind: type) -> bytes:
-    """Its code counts too if a name does not identify it, as when a notebook defines it again."""
+    """A class's key: its name, and its code too if it cannot be imported, as in a notebook."""
     if kind in _class_digests:
         return _class_digests[kind]
     if pickling.is_importable(kind):

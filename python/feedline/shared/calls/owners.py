@@ -22,8 +22,10 @@ from feedline.shared.calls import keys, kinds
 from feedline.shared.calls.attributes import Uses, uses_of
 from feedline.shared.calls.watch import Watch
 
-_MOST_CHANGES = 8  # that calls may make to one attribute in an epoch before we stop hashing it
+# Once calls have changed an attribute this often in an epoch, we stop hashing it and caching them.
+_MOST_CHANGES = 8
 _ABSENT = b"absent"
+# Owners of these types are hashed whole, not attribute by attribute.
 _WHOLES = list, tuple, dict, set, np.ndarray, type, ModuleType
 
 
@@ -61,13 +63,13 @@ Reading = tuple[dict[str, bytes], Table]
 
 _tables = weakref.WeakSet[Table]()
 _by_owner: dict[int, Table] = {}
-# Names for the objects that cannot be pickled. Each keeps its object's id from being reused, or is
-# dropped with the object.
+# A token stands in keys for an object that cannot be pickled. They are listed by the object's id.
+# An entry goes when its object does; one that allows no weak reference is kept alive instead.
 _tokens: dict[int, tuple[Callable[[], Any], bytes]] = {}
 
 
 def forget_contents() -> None:
-    """Between epochs, large attributes may have been changed in place."""
+    """Drops the remembered digests, since large attributes may be edited between two epochs."""
     for table in list(_tables):
         table.seen = {name: seen for name, seen in table.seen.copy().items() if seen.is_handle}
         table.changes, table.failed = {}, {}
@@ -89,7 +91,7 @@ def give_token(value: Any, token: bytes) -> None:
 
 
 def name_parts(value: Any, prefix: bytes) -> None:
-    """Gives tokens to the parts that cannot be pickled, the same wherever the prefix is."""
+    """Gives tokens to the unpicklable parts. Any process with the same prefix gives the same."""
     names = (b"%b %d" % (prefix, number) for number in itertools.count())
 
     def token_of(part: Any) -> bytes:
@@ -117,7 +119,7 @@ class Method:
             return {}
 
     def read(self, owner: Any, label: str = "self") -> Reading:
-        """An owner that cannot be taken apart is hashed whole, under this label."""
+        """Hashes the attributes that are read. An owner that is hashed whole appears as `label`."""
         kind = type(owner)
         of_class, uses, names = self._by_class.get(kind) or self._study(kind)
         if names is None:
@@ -146,7 +148,7 @@ class Method:
     def _digest(self, value: Any, name: str, uses: Uses, table: Table, owner: Any) -> bytes:
         if table.changes and table.changes.get(name, 0) >= _MOST_CHANGES:
             raise Restless(name)
-        # A shared number is a setting that may change, unless the method counts in it.
+        # A multiprocessing.Value is part of the key, unless the method assigns its `value`.
         counts = "value" in uses.assigned
         earlier = table.seen.get((name, counts))
         if earlier and earlier.value is value and (not earlier.watch or earlier.watch.holds()):
@@ -158,7 +160,8 @@ class Method:
         except (ValueError, RecursionError) as error:  # such as a list that holds itself
             table.failed[name] = str(error)
             raise
-        # A file that a running call has opened changes no key, nor does its note of the process.
+        # A call may open a file on first use, and note the pid that it did so in. Neither may
+        # change the key, so such an attribute keeps the digest of the value that it replaced.
         is_handle = unpicklable or (type(value) is int and value == os.getpid())
         is_assigned = (self._variable if owner is None else name) in uses.assigned
         is_opened = earlier and (earlier.is_handle or earlier.value is not value)
@@ -174,7 +177,7 @@ class Method:
 
 
 def _look_at(value: Any, earlier: _Seen | None, counts: bool) -> tuple[_Seen, bool, bool]:
-    """Also says whether it has a part that cannot be pickled, and one that had no token yet."""
+    """Hashes a value. Also says if a part of it is unpicklable, and if such a part is new."""
     if type(value) in keys.ATOMS:
         digest = _ABSENT if value is _ABSENT else keys.of_call((value,), {})
         return _Seen(value, None, digest, {}), False, False
@@ -207,7 +210,7 @@ def _data_names(kind: type, uses: Uses) -> list[str]:
 
 
 def _value(owner: Any, name: str) -> Any:
-    """It runs none of the owner's code. Methods count as absent: they belong to the class."""
+    """Reads an attribute without running the owner's code. A method counts as absent."""
     if name in (own := getattr(owner, "__dict__", {})):
         return own[name]
     for base in type(owner).__mro__:

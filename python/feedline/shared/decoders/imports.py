@@ -30,7 +30,7 @@ class _Watcher:
         others = [finder for finder in pickling.import_finders() if finder is not cls]
         spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
         if spec and spec.loader:
-            spec.loader = _Loader(spec)  # type: ignore[assignment]
+            spec.loader = _Loader(spec)
         return spec
 
 

@@ -1,1 +1,1 @@
-"""The one cache behind both faces: its memory, and how processes come to share it."""
+"""The memory behind `image_cache` and `shared_cache`, and how processes come to share it."""

@@ -1,4 +1,4 @@
-"""One user's handle on a store."""
+"""A handle on a store, with hit counts of its own, and the form in which arrays are stored."""
 
 import enum
 import functools
@@ -18,8 +18,8 @@ from feedline.shared.store import circle, headroom
 from feedline.shared.store.circle import Circle
 
 _MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-_GROWTH_BYTES = 32 << 20  # taken on one look at the free memory
-_SHORTAGE_SECONDS = 1  # for which no new look is taken after a refusal
+_GROWTH_BYTES = 32 << 20  # how far a store may grow before free memory is checked again
+_SHORTAGE_SECONDS = 1  # after memory has run short, nothing is stored for this long
 
 # An array's entry begins with its dtype, its number of dimensions and up to six of them.
 _ARRAY = struct.Struct("=8sQ6Q")

@@ -23,7 +23,7 @@ STORE_PREFIX = "paddle_ext-cache-"
 
 
 def store_name(*purpose: object) -> str:
-    """The prefix tells a forked worker's cures that the file is one of the loader's own."""
+    """By its prefix, `descriptors.py` knows the file as ours, and does not reopen it in a fork."""
     return STORE_PREFIX + hashlib.sha256(ascii(purpose).encode()).hexdigest()[:32]
 
 
@@ -33,7 +33,7 @@ def _private_file(name: str) -> int:
 
 
 def memory_files_of(pid: int, prefix: str) -> Iterator[str]:
-    """The paths in /proc of those whose name begins so."""
+    """The paths in /proc of the process's open memory files whose names have this prefix."""
     with contextlib.suppress(OSError):  # it has ended, or does not let us look
         for number in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):
@@ -78,14 +78,14 @@ class Circle:
             return store
 
     def open_file(self, name: str) -> int:
-        """The same for a plain memory file, which starts empty. The caller closes it."""
+        """Finds or creates a plain memory file, which starts empty. The caller closes it."""
         with _turn(name):
             for fd in self._existing(name):
                 return os.dup(fd)
             return _private_file(name)
 
     def _existing(self, name: str) -> Iterator[int]:
-        """Oldest first, so that all who look agree. Each descriptor is closed after its turn."""
+        """Opens the circle's files of this name, oldest first, and closes each before the next."""
         wanted, found = f"/memfd:{name} (deleted)", []
         for pid in self._processes():
             for path in memory_files_of(pid, name):
@@ -116,7 +116,11 @@ class Circle:
 
 @contextlib.contextmanager
 def _turn(name: str) -> Iterator[None]:
-    """Only one socket can have a name, and it loses it when its process dies. It never listens."""
+    """A lock between processes, so that two of them do not both create the file of this name.
+
+    The lock is a socket's abstract address: only one socket can have it, and it is freed when that
+    socket's process dies. The socket never listens.
+    """
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with socket.socket(socket.AF_UNIX) as lock:
         while time.monotonic() < deadline:

@@ -30,6 +30,7 @@ class ConcurrentSeeds(BatchSeeds):
         return super().load(task, load)
 
     def spoiled(self) -> bool:
+        """Called between a batch's samples and collate_fn, so any draw so far is a sample's."""
         if not self._fetching.looks_ahead and (drawn := self._drawn()):
             raise reports.concurrent_draws(drawn)
         return False
