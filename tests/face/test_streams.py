@@ -25,7 +25,6 @@ PRELUDE = """
             assert got == whole[epoch:], (epoch, steps, got, whole)
         return whole
 """
-# Any import of torch then fails. Paddle may have imported it already, through tvm_ffi.
 NO_TORCH = "sys.modules['torch'] = None\n"
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 
@@ -66,8 +65,11 @@ def test_hugging_face(with_torch):
     loader = DataLoader(stream(2))
     next(iter(loader))
     assert loader.state_dict()["streams"][0]["anchor"]["state"]["examples_iterable"]
+    assert "torch" not in sys.modules
     """
-    head = "    import torch\n" if with_torch else f"    os.environ['USE_TORCH'] = '0'; {NO_TORCH}"
+    # Where tvm_ffi is installed, Paddle has imported torch already.
+    without = "    os.environ['USE_TORCH'] = '0'; sys.modules.pop('torch', None)\n"
+    head = "    import torch\n" if with_torch else without
     run(head + PRELUDE + source + ("" if with_torch else resumes), HF_HUB_OFFLINE="1")
 
 
