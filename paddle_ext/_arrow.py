@@ -15,7 +15,7 @@ import numpy as np
 Cells = Callable[[int], Any]
 
 _CHUNKS_KEPT = 4096
-_ROWS_TRIED = 16
+_ROWS_TRIED = 16  # in search of one whose chunk has no missing values
 
 
 class _Chunks:
@@ -41,7 +41,10 @@ class ArrowRows:
 
     @classmethod
     def over(cls, dataset: Any) -> "ArrowRows | None":
-        """Learns each column's form from the library's own answer. None unless it can repeat it."""
+        """Learns each column's form from a row that the library gives.
+
+        Returns None if a column is of another type, or if our reading of that row differs.
+        """
         if not all(_is_simple(dataset.data.schema.field(name).type) for name in _shown(dataset)):
             return None
         for index in range(0, len(dataset), len(dataset) // _ROWS_TRIED + 1):
@@ -76,11 +79,13 @@ def _columns(example: dict[str, Any], chunk: Any) -> list[tuple[str, Cells]] | N
 
 
 def _shown(dataset: Any) -> list[str]:
+    """The columns that a row has in the dataset's present format."""
     form = dataset.format
     return list(dataset.column_names if form["output_all_columns"] else form["columns"])
 
 
 def _is_simple(kind: Any) -> bool:
+    """Whether an Arrow type is text, a number, or a list or fixed array of numbers."""
     from pyarrow import types
 
     if None not in getattr(kind, "shape", [None]):  # Array2D and its like, with a fixed shape
@@ -99,6 +104,7 @@ def _is_text(kind: Any) -> bool:
 
 
 def _cells(column: Any, example: Any) -> Cells:
+    """Gives values of the type that `example`, one of the library's own, has."""
     if _is_text(column.type):
         _require_whole(column)
         if isinstance(example, np.generic):  # through an array, which drops trailing zero bytes
@@ -111,7 +117,7 @@ def _cells(column: Any, example: Any) -> Cells:
 
 
 def _numbers(column: Any) -> Cells:
-    """As numpy's scalars, or as views of the column."""
+    """Gives a numpy scalar for a column of numbers, and a view for one of lists or arrays."""
     shape, column = getattr(column.type, "shape", None), getattr(column, "storage", column)
     leaves = column
     while hasattr(_require_whole(leaves), "flatten"):

@@ -21,7 +21,7 @@ class _ArrayRows:
 
 
 def as_arrays(dataset: Any, for_processes: bool) -> Any:
-    """Collates to the same batches.
+    """A stand-in that gives the same batches under default collation, or else `dataset` itself.
 
     Tensors on a device stay there for threads. For worker processes, which use no device, they are
     downloaded here, once.

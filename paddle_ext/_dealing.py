@@ -17,6 +17,11 @@ Indices = NDArray[np.int64]
 _INDICES_AT_ONCE = 4096
 
 
+def _padded(length: int, ranks: int) -> int:
+    """Rounds up to a multiple of the ranks."""
+    return length + -length % ranks
+
+
 def _deal(
     sampler: Any, length: int, at: Callable[[Indices], Indices], skip: int = 0
 ) -> Iterator[list[int]]:
@@ -26,13 +31,12 @@ def _deal(
     is padded from its own start to a multiple of the ranks, and the last step is shared evenly.
     """
     ranks, rank, size = sampler.nranks, sampler.local_rank, sampler.batch_size
-    whole_steps, last_size = divmod(-(-length // ranks), size)
+    whole_steps, last_size = divmod(_padded(length, ranks) // ranks, size)
     steps_at_once = max(_INDICES_AT_ONCE // size, 1)
     for first in range(skip, whole_steps, steps_at_once):
         steps = np.arange(first, min(first + steps_at_once, whole_steps))
-        yield from at(
-            (((steps * ranks + rank) * size)[:, None] + np.arange(size)) % length
-        ).tolist()
+        starts = (steps * ranks + rank) * size
+        yield from at((starts[:, None] + np.arange(size)) % length).tolist()
     if last_size and not sampler.drop_last and skip <= whole_steps:
         start = whole_steps * ranks * size + rank * last_size
         yield at((start + np.arange(last_size)) % length).tolist()
@@ -107,27 +111,29 @@ class _StockDealer:
         first = next(batches, None)  # which also moves its epoch on
         if not spans:
             return itertools.islice(itertools.chain([first] if first else [], batches), skip, None)
-        left = self._order(epoch, sampler.nranks)
-        if next(_deal(sampler, len(left), left.take), None) != first:
+        # Paddle's order is rebuilt here, so first check that it begins as the sampler's own does.
+        whole = self._order(epoch, sampler.nranks)
+        if next(_deal(sampler, len(whole), whole.take), None) != first:
             raise reports.unknown_dealing()
         left, seen = self._order(epoch, spans[0].ranks), np.zeros(len(sampler.dataset), bool)
         for span in spans:
-            padded = np.resize(left, -(-len(left) // span.ranks) * span.ranks)
+            padded = np.resize(left, _padded(len(left), span.ranks))
             seen[padded[: span.ranks * span.batch_size * span.steps]] = True
             left = left[~seen[left]]
+            # Drop the repeats that padding has made, and keep the order.
             left = left[np.sort(np.unique(left, return_index=True)[1])]
         return _deal(sampler, len(left), left.take, skip)
 
     def _order(self, epoch: int, ranks: int) -> Indices:
         length = len(self.sampler.dataset)
-        order = np.resize(np.arange(length), -(-length // ranks) * ranks)
+        order = np.resize(np.arange(length), _padded(length, ranks))
         if self.sampler.shuffle:
             np.random.RandomState(epoch).shuffle(order)
         return order
 
 
 def dealer_of(sampler: Any) -> _LazyDealer | _StockDealer | None:
-    """None for a subclass, whose order may be anything."""
+    """None for any sampler but these two. Even a subclass's order may be anything."""
     if type(sampler) is LazyBatchSampler:
         return _LazyDealer(sampler)
     plain = type(sampler) is io.DistributedBatchSampler and getattr(sampler, "_acc_steps", 1) == 1

@@ -20,7 +20,10 @@ def _worker_info(identity: Identity, dataset: object) -> dict[str, Any]:
 
 
 class PaddleFramework:
-    """Carries the global settings that a worker would have inherited, had it been forked."""
+    """The engine's `Framework`: all that it needs of Paddle.
+
+    An instance also carries the global settings that a worker inherits only if it is forked.
+    """
 
     to_array = staticmethod(_tensors.to_array)
     reader = staticmethod(_readers.reader_of)

@@ -17,6 +17,7 @@ from ._streams.adapter import Adapter
 
 
 def job_of(loader: Any) -> Job:
+    """From the loader's attributes as they are now. Unlike `ready_job`, it has no effects."""
     options = options_of(loader)
     batched = loader.batch_sampler is not None
     distributed = paddle.distributed.get_world_size() > 1
@@ -50,6 +51,7 @@ def ready_job(loader: Any, first_epoch: bool) -> Job:
         if options.num_workers > 1 and adapter.unsplit_because and first_epoch:
             reports.log.warning(reports.read_by_one_worker(adapter.unsplit_because))
         return dataclasses.replace(job, worker_init_fn=init, stands_for=given)
+    # A collate_fn or worker_init_fn of the user's must see the real Tensors and the real dataset.
     if job.batched and job.collate_fn is None and job.worker_init_fn is None:
         arrays = as_arrays(job.dataset, not options.in_threads)
         if arrays is not job.dataset:

@@ -41,6 +41,8 @@ T = TypeVar("T")
 
 
 def _without_internals(method: Callable[P, T]) -> Callable[P, T]:
+    """Leaves our own frames out of the tracebacks of this method's errors."""
+
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
@@ -119,13 +121,13 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         ray_options: Mapping[str, Any] | None = NOT_GIVEN,
     ) -> None:
         arguments = dict(locals())
-        # Those that were given, in one attribute, because subclasses have their own `seed` too.
+        # Our keyword-only arguments share one attribute, as a subclass may have its own `seed`.
         self._extra_options: dict[str, Any] = {
             name: arguments[name] for name in _EXTRAS if arguments[name] is not NOT_GIVEN
         }
-        # Those from outside are taken now, so that copies and pickles keep them.
+        # Options from outside are taken now, so that copies and pickles keep them.
         self._outside_options = settings.options
-        if io.get_worker_info():  # or each worker's own loaders would start as many again
+        if io.get_worker_info():  # a loader inside a worker must not multiply the workers
             self._outside_options.pop("num_workers", None)
         self._origin: _watching.Origin | None = None
         positional = {
@@ -141,10 +143,10 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         # Stock's constructor only sets attributes, applies auto data parallel, and autotunes by
         # iterating a copy of this object. Not through super(): after install(), a subclass of
         # stock's class can reach this method as paddle.io.DataLoader.__init__.
-        self.reader_buffer_size = reader_buffer_size
+        self.reader_buffer_size = reader_buffer_size  # for that copy
         StockDataLoader.__init__(
             self,
-            io.IterableDataset() if adapter_for(dataset) else dataset,  # it knows only its own
+            io.IterableDataset() if adapter_for(dataset) else dataset,  # the only stream it knows
             feed_list=feed_list,
             places=places,
             return_list=return_list,
@@ -220,7 +222,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         return engine_of(self).stats.skipped
 
 
-_EXTRAS = tuple(DataLoader.__init__.__kwdefaults__ or ())
+_EXTRAS = tuple(DataLoader.__init__.__kwdefaults__ or ())  # the keyword-only arguments' names
 
 # Tracebacks and pickles should show the names that users import.
 for _public in (

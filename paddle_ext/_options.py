@@ -54,13 +54,13 @@ def _resolve(loader: Any) -> tuple[Options, list[str]]:
 
 
 def _objection(loader: Any, values: dict[str, Any]) -> ValueError | None:
-    """Why these options do not fit this loader; mostly, what the engine would say to them."""
+    """Why these options do not fit this loader, or None if they do."""
     dataset, adapter = loader.dataset, adapter_for(loader.dataset)
-    is_several = values["num_workers"] > 1 and values["num_workers"] != loader.num_workers
-    if is_several and is_stream(dataset) and not (adapter or _may_split_itself(loader)):
+    several_from_outside = values["num_workers"] not in (0, 1, loader.num_workers)
+    if several_from_outside and is_stream(dataset) and not (adapter or _may_split_itself(loader)):
         return reports.stream_would_repeat()
     try:
-        Job(
+        Job(  # made only for its checks
             adapter(dataset) if adapter else dataset,
             PaddleFramework(),
             Options(**values),

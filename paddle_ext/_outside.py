@@ -15,15 +15,16 @@ from feedline import Options, reports
 _VARIABLE = "PADDLE_EXT_SETTINGS"
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
 
+# The options that can be set from outside, by their names.
 DECLARED = {field.name: field for field in dataclasses.fields(Options) if field.metadata}
 
 
 @dataclasses.dataclass
 class Settings:
-    """Plain data, whose options have each been checked."""
+    """What holds for every loader of a job. It must survive JSON, and its options are checked."""
 
-    flags: dict[str, Any] = dataclasses.field(default_factory=dict)
-    installed: dict[str, Any] = dataclasses.field(default_factory=dict)
+    flags: dict[str, Any] = dataclasses.field(default_factory=dict)  # from the command line
+    installed: dict[str, Any] = dataclasses.field(default_factory=dict)  # from install()
     announced_in: int | None = None  # under `run`, the process that has said that the switch is on
     stats: bool = False
     doctor: str | None = None  # the path of the socket at which the doctor waits for a loader

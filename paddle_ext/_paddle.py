@@ -28,7 +28,7 @@ wrap_dense_tensors = core.eager.read_next_tensor_list
 dense_from_dlpack = core.from_dlpack
 clear_dense = DenseTensor._clear
 
-_guards: list[Any] = []
+_guards: list[Any] = []  # kept, because a guard that is collected undoes its work
 
 
 def current_place() -> Any:
@@ -138,6 +138,8 @@ def select_current_card() -> None:
 
 
 def cpu_generator() -> Generator:
+    """Paddle's global generator for the CPU. Its state is stored with its bytes as text."""
+
     def from_plain(plain: list[Any]) -> Any:
         state = core.GeneratorState.__new__(core.GeneratorState)
         state.__setstate__((*plain[:-1], list(plain[-1].encode("latin-1"))))

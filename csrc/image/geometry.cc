@@ -21,6 +21,7 @@ void require_size(int width, int height) {
           "the image would be empty or too large");
 }
 
+// An axis lists the input row or column that each row or column of the output shows.
 void keep(std::vector<int>& axis, int first, int count) {
   axis.resize(first + count);
   axis.erase(axis.begin(), axis.begin() + first);
@@ -59,6 +60,7 @@ std::pair<int, int> span(const int* indices, int count) {
   return {lowest, highest - lowest + 1};
 }
 
+// Whether the indices are those of a plain crop: consecutive, with no padding.
 bool counts_up(const int* indices, int count) {
   auto breaks = [](int one, int next) { return next != one + 1; };
   return *indices != kFilled &&
@@ -111,7 +113,7 @@ void Geometry::pad(int left, int top, int right, int bottom, Border border, uint
               (std::max(left, right) < width() && std::max(top, bottom) < height()),
           "the reflection is wider than the image");
   if (border == Border::kConstant) {
-    if (stages_.back().fill.value_or(fill) != fill) {
+    if (stages_.back().fill.value_or(fill) != fill) {  // a stage has only one colour of padding
       stages_.emplace_back(width(), height(), std::nullopt);
     }
     stages_.back().fill = fill;

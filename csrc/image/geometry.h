@@ -49,8 +49,8 @@ class Geometry {
     std::optional<uint32_t> fill;
   };
 
-  // What a stage chooses from for `part` of its output, and that output. `kept` owns the pixels if
-  // they are not the source's.
+  // For `part` of a stage's output, resized() gives the pixels that its rows and columns are chosen
+  // from, and output() the pixels once chosen. `kept` owns them if they are not the source's.
   Pixels resized(size_t stage, const Box& part, const Pixels& source, Bitmap& kept) const;
   Pixels output(size_t stage, const Box& part, const Pixels& source, Bitmap& kept) const;
 

@@ -24,7 +24,7 @@ class Jpeg {
   const JpegOutline& outline() const { return outline_; }
   const FileBytes& file() const { return file_; }
 
-  // Does all that can fail for a file that is decoded whole. False if it refuses.
+  // Reads the header and meets any error that decoding the whole file would. False if it refuses.
   bool start();
   // Pixels that cover `part`, or nothing if it refuses.
   std::optional<Bitmap> decode(const Box& part);
@@ -32,7 +32,8 @@ class Jpeg {
  private:
   Jpeg(const Libjpeg& library, const JpegOutline& outline, FileBytes file);
 
-  // Runs calls to the library, which leaves them by longjmp, so they may own nothing.
+  // Runs calls to the library, and returns false if it reports an error. It does that by longjmp,
+  // which runs no destructor, so `calls` must own nothing.
   template <typename Calls>
   bool attempt(Calls calls);
 

@@ -23,6 +23,7 @@ enum Marker : uint8_t {
 
 int two_bytes(const uint8_t* at) { return at[0] << 8 | at[1]; }
 
+// 8 bits, and either grey, or colour whose two chroma planes are halved at most in each direction.
 bool is_usual_frame(const uint8_t* frame, size_t size) {
   if (size < 6 || frame[0] != 8 || size != 6 + 3u * frame[5]) return false;
   auto sampling = [frame](int component) { return frame[7 + 3 * component]; };
@@ -36,6 +37,7 @@ bool ends_scan(const uint8_t* at) {
   return (at[0] == kPrefix) & (at[1] != 0) & ((at[1] & 0xf8) != kFirstRestart);
 }
 
+// Whether the first marker after the scan's data is the one that ends the image.
 bool runs_to_the_end(const uint8_t* at, const uint8_t* end) {
   // With no branch inside, the compiler makes vector code of the search of a stretch.
   for (constexpr int kStretch = 256; end - at > kStretch; at += kStretch) {

@@ -7,6 +7,7 @@
 
 namespace feedline {
 
+// What the markers before the first scan say about a file.
 struct JpegOutline {
   // There is none unless the header is regular, and is that of a grey or three-channel image with
   // 8 bits, Huffman coding and one of the usual kinds of subsampling.
@@ -15,9 +16,10 @@ struct JpegOutline {
   int width = 0, height = 0;
   size_t header_bytes = 0;    // up to the data of the first scan
   bool has_metadata = false;  // any but JFIF and Adobe segments and comments
+  // Whether it has a segment of the kind that holds EXIF's orientation.
   bool may_be_rotated = false;
-  // Whether the first scan runs up to the end-of-image marker. Only markers and the end of the file
-  // can make the decoding of a scan fail, so if it does, the rows that are left out hide no error.
+  // Whether the first scan runs up to the end-of-image marker. Decoding a scan can fail only at a
+  // marker or at the end of the file, so in such a file the rows that a crop skips hide no error.
   bool first_scan_ends_image = false;
 };
 

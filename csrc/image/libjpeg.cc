@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <csetjmp>
+#include <type_traits>
 #include <utility>
 
 namespace feedline {
@@ -12,7 +13,8 @@ namespace {
 // 64-bit processors.
 constexpr std::pair<int, size_t> kInterfaces[] = {{62, 632}, {80, 656}};
 
-bool knows_its_version(const Libjpeg& library) {
+// Whether the library accepts the version and the size of Decoder that `library` names.
+bool accepts_interface(const Libjpeg& library) {
   std::jmp_buf refused;
   Libjpeg::Errors errors{};
   Libjpeg::Decoder decoder{};
@@ -50,7 +52,7 @@ std::optional<Libjpeg> Libjpeg::linked_with(const char* path) {
   for (auto [version, bytes] : kInterfaces) {
     library.version = version;
     library.decoder_bytes = bytes;
-    if (knows_its_version(library)) return library;
+    if (accepts_interface(library)) return library;
   }
   return std::nullopt;
 }

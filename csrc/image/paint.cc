@@ -12,7 +12,8 @@ namespace {
 
 constexpr ptrdiff_t kLoadBytes = 16;
 
-// Four pixels of a line that lie within one load of a packed row.
+// Four pixels of a line that lie within one load of a packed row. The load is at `offset`,
+// `shuffle` moves each pixel to its word, and `fill` has the colour for those that are padding.
 struct Quad {
   uint32_t shuffle[4], fill[4];
   ptrdiff_t offset;

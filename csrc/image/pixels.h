@@ -7,6 +7,7 @@
 
 namespace feedline {
 
+// A rectangle, in pixels from the top left of the whole image.
 struct Box {
   int left = 0, top = 0, width = 0, height = 0;
 

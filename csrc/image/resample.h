@@ -17,7 +17,7 @@ struct Resampling {
   Bitmap run(const Pixels& input, const Box& part) const;
 };
 
-// The passes, which fill all of `output`. The second keeps the input's pixel step.
+// Each pass fills all of `output`. For the pass down, that must have the input's pixel step.
 #if defined(__x86_64__)
 void resample_across_avx2(const Pixels& input, const Taps& taps, Bitmap& output);
 void resample_down_avx2(const Pixels& input, const Taps& taps, Bitmap& output);

@@ -28,7 +28,7 @@ class Tones {
 
   size_t channels() const { return sources_.size(); }
   size_t item_bytes() const { return item_bytes_; }
-  int channels_read() const;
+  int channels_read() const;  // how many the input must have
   size_t row_bytes(size_t width) const { return width * item_bytes_ * (planar_ ? 1 : channels()); }
 
   // Writes one row at `out`, which is aligned for an item. A planar result has its further channels
@@ -36,6 +36,7 @@ class Tones {
   void write(Line line, size_t width, uint8_t* out, size_t plane_bytes) const;
 
  private:
+  // How values are written: looked up, copied unchanged, or computed from a formula.
   enum class Way { kTable, kBytes, kFormula };
 
   // How eight floats that are stored together come from eight pixels. Each half picks its bytes
@@ -47,6 +48,7 @@ class Tones {
   };
 
   void plan_lanes(const std::vector<Formula>& formulas, bool scale_divides);
+  // Whether this way gives exactly the table's value for each level of each channel.
   bool gives_the_table(Way way) const;
   void write(Way way, Line line, size_t width, uint8_t* out, size_t plane_bytes) const;
   template <typename Item>

@@ -11,7 +11,7 @@ from paddle_ext._cli.findings import Request, Trial
 from paddle_ext._epochs import begin_epoch
 
 _SLACK = 1.25  # for images that are larger than those seen
-_REPEATS = 100
+_REPEATS = 100  # of the few cached batches, to make a long epoch of them
 
 
 class Cached(NamedTuple):
@@ -22,11 +22,16 @@ class Cached(NamedTuple):
 
 
 def largest_size() -> str:
-    return _as_text(psutil.virtual_memory().available / 2)
+    return _as_text(_largest_bytes())
+
+
+def _largest_bytes() -> float:
+    return float(psutil.virtual_memory().available / 2)
 
 
 def measure(loader: Any, changes: dict[str, Any], before: Trial, request: Request) -> Cached | None:
     """Fills the cache from a few batches and times those. None if the dataset decodes no image."""
+    # As many batches as the earlier trial loaded, or half of them if it never finished an epoch.
     count = int(before.stats["batches"]) // (1 if before.whole_epochs else 2) + 1
     batches = list(itertools.islice(loader.batch_sampler, count))
     filled = _filled(loader, batches, {})
@@ -35,8 +40,8 @@ def measure(loader: Any, changes: dict[str, Any], before: Trial, request: Reques
         return None
     seen = {repr(index) for batch in batches for index in batch}
     needed = stats["image_cache_bytes"] / len(seen) * max(_length(loader), len(seen))
-    largest = psutil.virtual_memory().available / 2
-    if (share := min(largest / needed, 1)) < 1:
+    largest = _largest_bytes()
+    if (share := min(largest / needed, 1)) < 1:  # then cache only that share of these images too
         filled = _filled(
             loader, batches, {"image_cache": int(stats["image_cache_bytes"] * share) + 1}
         )
@@ -48,6 +53,7 @@ def measure(loader: Any, changes: dict[str, Any], before: Trial, request: Reques
 
 
 def _filled(loader: Any, batches: list[Any], changes: dict[str, Any]) -> Any:
+    """A copy of the loader that has loaded these batches, or only one if that cached nothing."""
     filling = trials.variant(loader, changes)
     filling.batch_sampler = batches
     for _ in begin_epoch(filling):

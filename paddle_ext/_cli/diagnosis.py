@@ -34,7 +34,7 @@ def _row(trial: Trial, best: bool) -> reports.TrialRow:
 
 
 def _causes(findings: Findings) -> Iterator[str]:
-    """Of the loader as the script has it."""
+    """The lines that say what limits the loader as the script has it."""
     trial, profile = findings.trials[0], findings.profile
     stats, busy = trial.stats, trial.busy >= BUSY
     if not busy:

@@ -17,7 +17,7 @@ _WORTHWHILE = 1.1  # a change must beat the best so far by this much, since timi
 _CONCURRENCIES = (8, 32, 128)
 _PATIENCE_SECONDS = 30  # beyond what a batch should take, before a trial is taken to hang
 
-# It gives None where the change can do nothing.
+# Times a loader that has these changes. It gives None where they can do nothing.
 _Timing = Callable[[Any, dict[str, Any], Request], Trial | None]
 
 
@@ -26,7 +26,7 @@ def examine(loader: Any, doctor: Connection) -> Findings | Refusal:
 
 
 class _Examination:
-    """Climbs from the loader as it is, one kind of change at a time, keeping what helps."""
+    """Starts from the loader as it is, tries one change at a time, and keeps those that help."""
 
     def __init__(self, loader: Any, doctor: Connection) -> None:
         self._loader, self._doctor = loader, doctor
@@ -51,8 +51,9 @@ class _Examination:
         if self._job.batched and not self._job.iterable and self._job.options.image_cache is None:
             self._try_cache()
         if self._best is not first:
-            # The first trial may have paid for reading files that the later ones found in memory.
-            # They may also have left handles in the dataset that its own workers cannot take.
+            # The first trial may have paid for reading files that the later ones found in memory,
+            # so it is made again. That can fail, if trials in this process have left handles in the
+            # dataset that its workers cannot use.
             with contextlib.suppress(Exception):
                 self._trials[0] = first = max(first, self._as_it_is(), key=lambda trial: trial.rate)
             if self._best.rate < _WORTHWHILE * first.rate:
@@ -66,7 +67,7 @@ class _Examination:
         return trials.measure(trials.variant(self._loader, {}), {}, self._request)
 
     def _variant(self, changes: dict[str, Any]) -> Any:
-        """A dataset may hang under settings that the script never gave it."""
+        """A copy with a timeout, since a dataset may hang under settings that it never had."""
         patience = _PATIENCE_SECONDS + 10 * self._trials[0].first_batch_seconds
         return trials.variant(self._loader, {"timeout": patience} | changes)
 
@@ -95,7 +96,8 @@ class _Examination:
             self._try({"seed": 0})
         if self._best.busy < BUSY and given:
             self._try({"num_workers": 0})
-        # Under a seed it would end the epoch of any loader of the script whose samples draw.
+        # Under a seed, fetch_concurrency fails on any loader whose samples draw random numbers. A
+        # flag reaches all of the script's loaders, so more workers are tried in its place.
         seeded = self._job.options.seed is not None or "seed" in self._best.changes
         if waits and (seeded or not self._climb("fetch_concurrency", _CONCURRENCIES)):
             more = (2 * cpus, 4 * cpus)

@@ -23,7 +23,7 @@ from paddle_ext._epochs import begin_epoch
 from paddle_ext._jobs import job_of
 from paddle_ext._streams import adapter_for
 
-_LAPS = 5
+_LAPS = 5  # the profile comes back in about this many parts
 
 
 @dataclass
@@ -36,7 +36,7 @@ class _Lap:
 
 
 def _running_seconds() -> float:
-    """On a CPU, or queueing for one: a busy machine must not look like slow storage."""
+    """The time on a CPU or queueing for one, lest a busy machine look like slow storage."""
     with contextlib.suppress(OSError):  # a sandbox's kernel may keep no such record
         return (
             process_time() + int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
@@ -94,11 +94,13 @@ def _with_one_worker(loader: Any) -> Any:
 
 def _batches(loader: Any) -> Iterator[Any]:
     """Epoch after epoch, until one is empty."""
-    count = 1
-    while count:
-        count = 0
-        for count, batch in enumerate(begin_epoch(loader), 1):  # noqa: B007
+    while True:
+        is_empty = True
+        for batch in begin_epoch(loader):
+            is_empty = False
             yield batch
+        if is_empty:
+            return
 
 
 def profile(loader: Any, seconds: float) -> Profile | None:
@@ -139,7 +141,7 @@ class _Listening:
 
 
 def splits_itself(loader: Any) -> bool:
-    """A stream that never calls get_worker_info() would come once for each worker."""
+    """Whether a stream may have several workers. It must call get_worker_info() for that."""
     if adapter_for(loader.dataset):
         return True
     probed, listening = _with_one_worker(loader), _Listening(loader.worker_init_fn)

@@ -23,11 +23,12 @@ class _Account:
     def __init__(self, loader: Any) -> None:
         self.name = _watching.describe(loader)
         self.loaders = self.batches = 0
-        self.waited = self.stepped = 0.0
+        self.waited = self.stepped = 0.0  # seconds inside the iterator, and between its batches
         self._slowest: dict[str, float] = {}
         self.follow(engine_of(loader))
 
     def follow(self, engine: Engine) -> None:
+        """Goes on with a new loader's engine, and keeps the slowest samples of the old one."""
         if self.loaders:
             self._slowest = self.slowest()
         self.engine, self._stats = weakref.ref(engine), engine.stats
@@ -35,8 +36,10 @@ class _Account:
 
     def slowest(self) -> dict[str, float]:
         newest = [(index, seconds) for index, (seconds, _) in self._stats.slowest.items()]
-        rising = sorted([*self._slowest.items(), *newest], key=lambda entry: entry[1])
-        return dict(sorted(dict(rising).items(), key=lambda entry: -entry[1])[:_SLOWEST_SHOWN])
+        slowest: dict[str, float] = {}
+        for index, seconds in sorted([*self._slowest.items(), *newest], key=lambda pair: -pair[1]):
+            slowest.setdefault(index, seconds)  # a sample in both keeps its longer time
+        return dict(list(slowest.items())[:_SLOWEST_SHOWN])
 
 
 class _Clock:
@@ -64,7 +67,7 @@ class _Clock:
 
 
 class Ledger:
-    """The accounts of one process."""
+    """The watcher for `--stats`. It keeps the accounts of one process, and prints them at exit."""
 
     def __init__(self) -> None:
         self._by_engine = weakref.WeakKeyDictionary[Engine, _Account]()
@@ -74,7 +77,7 @@ class Ledger:
         util.Finalize(None, self._report, exitpriority=0)
 
     def made(self, loader: Any) -> None:
-        pass
+        """A loader gets an account only once it is iterated."""
 
     def begin(self, loader: Any) -> Callable[[Step], Any]:
         engine = engine_of(loader)

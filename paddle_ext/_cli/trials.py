@@ -37,8 +37,7 @@ def measure(loader: Any, changes: dict[str, Any], request: Request) -> Trial:
     started, elapsed = monotonic(), 0.0
     # In a long epoch, starting does not matter, so what the first round took is left out.
     left_out_seconds, left_out = 0.0, dict.fromkeys(_SUMS, 0.0)
-    count = 1
-    while count and elapsed <= request.seconds:
+    while elapsed <= request.seconds:
         count = 0
         for count, _ in enumerate(begin_epoch(loader), 1):
             elapsed = monotonic() - started
@@ -49,7 +48,10 @@ def measure(loader: Any, changes: dict[str, Any], request: Request) -> Trial:
                 break
         else:
             trial.whole_epochs += 1
+            # Epochs are short, so starting does matter, and nothing is left out.
             left_out_seconds, left_out = 0.0, dict.fromkeys(_SUMS, 0.0)
+        if not count:
+            break
     trial.seconds = elapsed - left_out_seconds
     trial.stats = {name: vars(stats)[name] - left_out[name] for name in _SUMS}
     trial.rate = trial.stats["samples"] / trial.seconds if trial.seconds else 0

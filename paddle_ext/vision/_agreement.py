@@ -19,8 +19,9 @@ from PIL import Image
 from feedline import image as kernels
 
 _FILTERS = kernels.Filter.__members__
-# Pillow rounds between its two passes, so their order shows. From how many pixels the width and the
-# height lose, each of these says whether some versions of it resample down the columns first.
+# Pillow resizes in two passes and rounds between them, so their order shows in the result. Versions
+# differ in that order, and each rule here is that of some versions. Given how many pixels the width
+# and the height lose, it says whether the pass down the columns comes first.
 _ORDERS: list[Callable[[int, int], bool]] = [
     lambda narrower, lower: lower > max(2 * narrower, 0),
     lambda narrower, lower: False,
@@ -32,12 +33,12 @@ _SIZES = (19, 20), (19, 19), (24, 9), (9, 30), (31, 29), (25, 31), (50, 41), (5,
 
 
 def noise(*shape: int) -> NDArray[np.uint8]:
-    """Always the same, and from no generator."""
+    """Pixels that look random, but are always the same and use up no random numbers."""
     return np.frombuffer(hashlib.shake_128().digest(math.prod(shape)), np.uint8).reshape(shape)
 
 
 class Resizer(NamedTuple):
-    """One way to resize in the kernels."""
+    """A filter of the kernels, with a rule for the order of its two passes."""
 
     filter: kernels.Filter
     is_down_first: Callable[[int, int], bool]
@@ -65,6 +66,7 @@ class Resizer(NamedTuple):
 
 
 def resizer(interpolation: Any) -> Resizer | None:
+    """The one that gives the installed Pillow's pixels for this interpolation, if any does."""
     return _resizer(interpolation) if type(interpolation) is str else None
 
 

@@ -26,7 +26,7 @@ _LOADERS = {"pil": stock.pil_loader, "cv2": stock.cv2_loader}
 
 
 def backend_of(loader: Any) -> str | None:
-    """None unless the loader is one of Paddle's, as Paddle wrote it and with nothing patched."""
+    """Either "pil" or "cv2" for one of Paddle's own loaders with nothing patched, and else None."""
     if loader is _DEFAULT_LOADER:
         loader = stock.cv2_loader if get_image_backend() == "cv2" else stock.pil_loader
     if getattr(loader, "__globals__", None) is not vars(stock):
@@ -63,7 +63,11 @@ class File(Source):
             raise
 
     def picture(self, only_pixels: bool) -> Any:
-        """A Picture, or else the loaded image. `only_pixels` says that no step will see `info`."""
+        """A Picture of the file if it is a usual JPEG or is cached, and else the loaded image.
+
+        `only_pixels` says that no step will see the image's `info`, which the cache does not keep.
+        Files of other formats can then come from the cache too.
+        """
         path = self._path
         named_jpeg = type(path) is str and path.lower().endswith((".jpg", ".jpeg"))
         if not (named_jpeg or (only_pixels and type(path) is str)):

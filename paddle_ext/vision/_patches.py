@@ -14,12 +14,12 @@ _ON_IMAGES = "resize crop center_crop pad hflip vflip to_tensor"
 
 
 def is_original(function: Any) -> bool:
-    """Unlike a function's name, its globals are not copied by `functools.wraps`."""
+    """Whether Paddle or Pillow defines it. Its globals tell, as `functools.wraps` copies names."""
     return str(getattr(function, "__globals__", {}).get("__name__")).startswith(_LIBRARIES)
 
 
 class Functions:
-    """Some functions of one module or class. Asking about them takes well under 1 us."""
+    """Watches some functions of one module or class for patches. A check takes well under 1 us."""
 
     def __init__(self, owner: Any, names: str) -> None:
         self._owner, self._read = owner, operator.attrgetter(*names.split())

@@ -17,14 +17,16 @@ from . import _agreement, _sources
 from ._sources import Kind, Source
 
 _BORDERS = kernels.Border.__members__
+# Writes RGB pixels as Pillow keeps them, with a fourth byte of 255.
 _RGBX = kernels.Tones([0, 1, 2, 0], bytes(range(256)) * 3 + b"\xff" * 256, False, [])
 
 
 class Picture:
-    """Each method gives the pixels that Paddle's function for it would.
+    """An image on its way through a fused run. Its methods only note what is to be done to it.
 
-    Where the kernels cannot promise that, as with odd arguments and all that raise, the method
-    computes the image so far and calls that function.
+    Each leads to the pixels that Paddle's function of that name would give. Where the kernels
+    cannot promise that, as with odd arguments and those that Paddle refuses, the method computes
+    the image so far and calls that function.
     """
 
     __slots__ = "_geometry", "_image", "_keeps_info", "_source", "height", "kind", "width"
@@ -68,6 +70,7 @@ class Picture:
         geometry.render(pixels, left, top, tones, out)
 
     def _leave_to(self, function: Callable[..., Any], *args: Any, image: Any = None) -> None:
+        """Calls Paddle's function on the image so far, and starts again from its result."""
         self._restart(function(self.image() if image is None else image, *args))
 
     def _restart(self, image: Any) -> None:
@@ -164,7 +167,7 @@ class Picture:
         return int(size * self.width / self.height), size
 
     def _view(self, geometry: kernels.Geometry) -> NDArray[np.uint8] | None:
-        """The pixels so far, only to be read, if they need no computing."""
+        """A view of the source, not to be written to, if it has only been cropped so far."""
         if not geometry.only_crops():
             return None
         left, top, width, height = geometry.needed()
@@ -183,6 +186,6 @@ def _are_counts(values: Any, length: int) -> bool:
 
 @functools.lru_cache(typed=True)
 def _border(kind: Kind, fill: Any, mode: str) -> tuple[kernels.Border, int]:
-    """Each library reads `fill` in its own way, so its meaning is seen by padding an image."""
+    """The kernels' border and colour. Each library reads `fill` its own way, so we pad and look."""
     padded = np.asarray(functional.pad(_sources.blank(kind, 2, 2), 1, fill, mode))
     return _BORDERS[mode], int.from_bytes(padded[0, 0].tobytes(), "little")

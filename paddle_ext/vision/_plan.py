@@ -12,7 +12,7 @@ from ._picture import Picture
 from ._steps import CROPS, MOVES, RESIZES, TONES, are_stock
 from ._tones import Tones
 
-# Pillow resizes an image whose sides add up to no more than this sooner than we can make one.
+# If an image's sides add up to no more than this, Pillow resizes it faster than we can make one.
 _SMALL_SIDES = 128
 
 
@@ -27,7 +27,7 @@ class Run:
         self.moves = [(MOVES[type(step)], step) for step in steps if type(step) in MOVES]
         tones = steps[len(self.moves) :]
         self.tones = Tones(tones, is_last) if tones else None
-        self.computes = any(TONES[type(step)] for step in tones)
+        self.computes = any(TONES[type(step)] for step in tones)  # new values, not just a layout
         # Checking the filters now lets forked workers inherit the verdicts.
         self.resamplers = [
             step
@@ -42,7 +42,7 @@ class Run:
         return ", ".join(map(repr, self.steps))
 
     def __call__(self, data: Any) -> Any:
-        if type(data) is tuple and len(data) > 1:
+        if type(data) is tuple and len(data) > 1:  # as in Paddle, only the first is the image
             return self((data[0],)), *data[1:]
         image = data[0] if type(data) is tuple and data else data
         if isinstance(image, tuple) or not (are_stock(self.steps) and in_dynamic_mode()):
@@ -53,7 +53,7 @@ class Run:
         picture = image if type(image) is Picture else None
         if picture is None and (self.computes or (self.resamplers and self._resamples(image))):
             picture = Picture.of(image)
-        if picture is None:
+        if picture is None:  # fusing would gain nothing, or the kernels cannot read this image
             for step in self.steps:
                 image = step._apply_image(image)
             return image
@@ -75,7 +75,7 @@ class Plan:
 
     def __init__(self, steps: Any) -> None:
         self._steps = tuple(steps)
-        # Paddle's Compose reads this name.
+        # The runs and the other steps, in order. Paddle's Compose.__call__ reads this name.
         self.transforms: list[Any] = []
         run: list[Any] = []
         for step in self._steps:
@@ -87,21 +87,27 @@ class Plan:
         if run:
             self.transforms.append(Run(run, is_last=True))
         first = self.transforms[0] if self.transforms else None
+        # Whether the first stage gains by being given a Picture in place of an image.
         self.starts_fused = type(first) is Run and (
             first.computes or bool(first.resamplers) or first.crops
         )
         self.starts_with_tones = type(first) is Run and first.tones is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A plan holds the kernels' objects, so it is pickled empty, and made anew on use."""
         return Plan, ((),)
 
     def updated(self, steps: Any) -> "Plan":
-        if type(steps) not in (list, tuple):  # going through it might have effects
+        """This plan if it is for these very steps, and else a new one."""
+        if type(steps) not in (list, tuple):  # iterating another kind of object might have effects
             return Plan([lambda data: StockCompose(steps)(data)])
         if len(steps) == len(self._steps) and all(map(is_, steps, self._steps)):
             return self
         return Plan(steps)
 
     def apply(self, data: Any) -> Any:
-        """Paddle's method also prints a step that fails. Callers see to it that it is Paddle's."""
+        """Runs the stages through Paddle's own loop, which prints a step that fails.
+
+        Callers check first that the program has not patched that method.
+        """
         return StockCompose.__call__(self, data)

@@ -19,7 +19,7 @@ PACKING = {"RGB": "RGBX", "L": "L"}
 _UINT8 = np.dtype(np.uint8)
 # Copying a larger image out of Pillow can cost more than Pillow's own crop or resize.
 _MOST_PIXELS_TO_COPY = 1 << 19
-_MOST_PIXELS_TO_COPY_WHOLE = 1 << 14
+_MOST_PIXELS_TO_COPY_WHOLE = 1 << 14  # of a larger one, only the part that is needed is copied
 
 
 class Source:
@@ -51,13 +51,14 @@ class Foreign(Source):
 
 
 class Array(Source):
-    """Bytes with any strides. Paddle's functions add and drop the last axis of grey ones."""
+    """An array of uint8, with any strides."""
 
     __slots__ = ()
 
     def __init__(self, pixels: NDArray[np.uint8]) -> None:
         shape = pixels.shape
         self.pixels, self.height, self.width, self.kind = pixels, shape[0], shape[1], shape[2:]
+        # It needs several channels: Paddle's functions add and drop a grey array's last axis.
         self.is_movable = self.kind > (1,)
 
 
@@ -86,6 +87,7 @@ class _Pillow(Source):
 
 
 def in_memory(image: Any) -> Source | None:
+    """None unless the kernels can read this image, or may once it has been decoded."""
     if type(image) is np.ndarray:
         fits = image.ndim == 2 or (image.ndim == 3 and image.shape[2] <= 4)
         return Array(image) if fits and image.dtype is _UINT8 and image.size else None
@@ -102,7 +104,10 @@ def in_memory(image: Any) -> Source | None:
 
 
 def is_undecoded(image: Any) -> bool:
-    """Such an image is decoded when Paddle's steps would do it, so an error follows their draws."""
+    """Whether `Image.open` has only read its header.
+
+    We decode it no sooner than Paddle's steps would, so a bad file fails after the same draws.
+    """
     return bool(getattr(image, "tile", None))
 
 

@@ -15,7 +15,7 @@ from ._picture import Picture
 
 
 class _Sized(Image.Image):
-    """Stands for an image before a method that reads only its size."""
+    """Takes an image's place in a call of a step's method that reads only its size."""
 
     size: Any = None
 
@@ -61,6 +61,7 @@ def _random_flip(step: Any, picture: Picture) -> None:
         picture.flip()
 
 
+# The steps that move pixels, and how each is noted in a Picture.
 MOVES: dict[type, Callable[[Any, Picture], None]] = {
     stock.Resize: _resize,
     stock.RandomResizedCrop: _random_resized_crop,

@@ -1,7 +1,8 @@
 """Turns a chain of `Transpose`, `Normalize` and `ToTensor` into a table and a layout.
 
-Both are read off what Paddle's own steps make of a test card, so none of their arithmetic is
-repeated here. A chain whose result is not such a function of each pixel runs as it is.
+Both are read off what Paddle's own steps make of a test card, a small image with every level in
+every channel. So none of their arithmetic is repeated here. A chain whose result no table can give
+runs as it is.
 """
 
 import pickle
@@ -29,12 +30,12 @@ _MOST_RECIPES = 1024
 class Recipe(NamedTuple):
     """What one chain does to one kind of image."""
 
-    planes: kernels.Tones
+    planes: kernels.Tones  # writes the result one channel after another
     pixels: kernels.Tones  # the same, with the channels of a pixel side by side
     channels: int
     dtype: np.dtype[Any]
-    is_chw: bool
-    is_chw_in_memory: bool
+    is_chw: bool  # the order of the axes of Paddle's result
+    is_chw_in_memory: bool  # False if that result is only a transposed view
     is_tensor: bool
     mirrors: bool  # `to_rgb` reverses the last axis, whichever that is
 
@@ -44,7 +45,7 @@ _recipes: dict[tuple[Any, ...], Recipe | None] = {}
 
 
 class Tones:
-    """The chain at the end of a run. Its steps' settings are read at each call."""
+    """The steps at the end of a run that treat all pixels alike. Each call reads their settings."""
 
     def __init__(self, steps: list[Any], is_last: bool) -> None:
         self._steps, self._is_last = steps, is_last
@@ -111,10 +112,11 @@ def _card(kind: Kind) -> NDArray[np.uint8]:
 
 
 def _read_off(steps: list[Any], kind: Kind) -> Recipe | None:
+    """Runs the steps on the card. None if they fail or warn, or if no table gives their result."""
     card = _card(kind)
     data = _sources.image_of(kind, card.reshape(*card.shape[:2], *_sources.pixel_shape(kind)))
     try:
-        with np.errstate(all="raise", under="ignore"):  # Paddle's steps then give their warnings
+        with np.errstate(all="raise", under="ignore"):  # steps that warn must run unfused
             for step in steps:
                 data = step(data)
     except Exception:

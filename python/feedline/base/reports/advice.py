@@ -16,7 +16,7 @@ def from_outside() -> bool:
 
 
 def verb(for_an_argument: str) -> str:
-    """One passes or sets an argument, but a call of install() can only be used."""
+    """The verb to put before `option(...)`: the given one, or "use" for a flag or install()."""
     return "use" if from_outside() else for_an_argument
 
 
