@@ -121,14 +121,14 @@ class Picture:
         else:
             return self._leave_to(functional.pad, padding, fill, mode)
         try:
-            border, colour = _border(self.kind, fill, mode)
+            border, colour, keeps_info = _border(self.kind, fill, mode)
             if self._geometry is None:
                 raise ValueError
             self._geometry.pad(left, top, right, bottom, border, colour)
         except Exception:
             pass  # Paddle's function is called below, so that its error is not chained to this one
         else:
-            self._image, self._keeps_info = None, False
+            self._image, self._keeps_info = None, self._keeps_info and keeps_info
             self.width += left + right
             self.height += top + bottom
             return None
@@ -185,7 +185,14 @@ def _are_counts(values: Any, length: int) -> bool:
 
 
 @functools.lru_cache(typed=True)
-def _border(kind: Kind, fill: Any, mode: str) -> tuple[kernels.Border, int]:
-    """The kernels' border and colour. Each library reads `fill` its own way, so we pad and look."""
-    padded = np.asarray(functional.pad(_sources.blank(kind, 2, 2), 1, fill, mode))
-    return _BORDERS[mode], int.from_bytes(padded[0, 0].tobytes(), "little")
+def _border(kind: Kind, fill: Any, mode: str) -> tuple[kernels.Border, int, bool]:
+    """The kernels' border and colour, and whether this padding keeps a Pillow image's `info`.
+
+    Libraries and their versions differ in these, so we pad a small image and look.
+    """
+    blank = _sources.blank(kind, 2, 2)
+    if isinstance(kind, str):
+        blank.info["comment"] = b"kept"
+    padded = functional.pad(blank, 1, fill, mode)
+    colour = int.from_bytes(np.asarray(padded)[0, 0].tobytes(), "little")
+    return _BORDERS[mode], colour, "comment" in getattr(padded, "info", ())
