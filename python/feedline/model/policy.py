@@ -8,7 +8,7 @@ from feedline.model.options import Options
 # Where any worker may take any batch, loading runs ahead of a slow one by up to this much.
 _LOOKAHEAD_BYTES = 256 << 20
 _LOOKAHEAD_BATCHES_PER_WORKER = 32
-_TRAVELLING_BYTES = 48 << 20  # the same for workers on other machines, which take turns
+_TRAVELLING_BYTES = 96 << 20  # the same for workers on other machines, which take turns
 
 
 class Demand(NamedTuple):
@@ -52,7 +52,7 @@ class Policy:
             depth = options.prefetch_factor * demand.places + demand.buffered
         any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
         looks_ahead = any_worker and not iterable and demand.stateless_sampler
-        # A call to another machine takes a millisecond, so small batches must share one. Persistent
+        # A call to another machine takes a millisecond, so quick batches must share one. Persistent
         # workers would load the further batches after a break, and then draw differently.
         remote = not (options.in_threads or options.in_processes or options.persistent_workers)
         travels_ahead = remote and not iterable and demand.stateless_sampler

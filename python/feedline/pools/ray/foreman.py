@@ -1,8 +1,10 @@
 """The inside of an actor: it starts and ends shifts, and passes calls on to them."""
 
 import contextlib
+import ctypes
 import functools
 import os
+import pickle
 import socket
 import sys
 import threading
@@ -61,9 +63,9 @@ class Foreman:
             cargo.clear()  # so that Ray may drop its own copy
             return Relay(briefing, self._arena, _Launcher(delivery), bell)
 
-    def exchange(
-        self, key: int, first: int, tasks: list[bytes], hoped: int
-    ) -> Reply | bytes | None:
+    def exchange(self, request: bytes) -> Reply | bytes | None:
+        """Its arguments come pickled, since Ray passes bytes on several times faster."""
+        key, first, tasks, hoped = pickle.loads(request)
         shift = self._shift(key)
         if shift and tasks:
             shift.submit(first, tasks)
@@ -120,6 +122,9 @@ class _Launcher:
         yield start
 
     def _unpack(self) -> Job:
+        # The actor reuses the memory that its replies have passed through. While this process
+        # shared those pages, each would be copied at the actor's next write.
+        ctypes.CDLL(None).malloc_trim(0)
         ray = sys.modules["ray"]
         for name in ("get", "put", "wait"):
             setattr(ray, name, _refuse_ray)

@@ -19,7 +19,7 @@ from feedline.pools.ray.actor import Actor
 from feedline.pools.ray.seat import Arrivals, Seat
 from feedline.pools.ray.surroundings import Surroundings
 from feedline.pools.ray.tenant import Tenant
-from feedline.pools.ray.wire import QUICK_SECONDS, Briefing
+from feedline.pools.ray.wire import Briefing
 
 # How long a new actor is waited for:
 _SHORT_SECONDS = 10  # if the cluster is too small, or the worker could share another actor
@@ -40,8 +40,9 @@ class RayPool:
         self._workers: dict[int, int] = {}  # by the key of their seat
         self._arrivals = Arrivals()
         self._memory = _core.Memory(spare_blocks=_SPARE_BLOCKS)
-        self._next_roll_call = self._placed_at = self._left_at = monotonic()
+        self._next_roll_call = self._placed_at = monotonic()
         self._placed = 0
+        self._lost_at_start: set[int] = set()  # workers whose new actor has died
         with self._roster.lock:
             kind = self._kind = self._roster.kind_for(job)
         self._surroundings = Surroundings.here(
@@ -70,7 +71,8 @@ class RayPool:
         briefing = Briefing(tenant.number, identity, options, *facts)
         with self._roster.lock:
             actor = actor or self._roster.choose(self._kind, tenant.number, taken, self._may_crowd)
-            seat = self._seats[identity.id] = Seat(actor, briefing, cargo.parts, self._arrivals)
+            seat = Seat(actor, briefing, cargo.parts, self._arrivals, self._memory)
+            self._seats[identity.id] = seat
         self._workers[seat.key] = identity.id
         tenant.actors.add(actor)
         if actor in taken and not tenant.has_told_of_crowding:
@@ -93,50 +95,47 @@ class RayPool:
         seat = self._seat(old.identity, actor)
         for task in old.unanswered:
             seat.submit(task)
-        seat.flush()
+        seat.send_held()
 
     def submit(self, worker: int, task: Task | Deferred) -> None:
         seat = self._seats[worker]
         seat.submit(CODEC.encode(task, cloudpickle.dumps))
-        if not seat.is_quick or self._job.policy.samples_in_flight:
-            seat.flush()
-        self._flush(waits=False)
-        self._left_at = monotonic()
-
-    def _flush(self, waits: bool) -> None:
-        """Tasks for quick batches share a call, if the loop is so quick that more will soon come.
-
-        Before a wait, a worker gets them once they are as many as it still has.
-        """
-        is_hurried = monotonic() - self._left_at < QUICK_SECONDS
-        for seat in self._seats.values() if waits or not is_hurried else ():
-            if seat.unsent and (not is_hurried or 2 * len(seat.unsent) >= len(seat.unanswered)):
-                seat.flush()
+        if self._job.policy.samples_in_flight:  # the worker begins each task as soon as it has it
+            seat.send_held()
 
     def poll(self, awaited: int | None, seconds: float) -> list[tuple[int, Event]]:
         events: list[tuple[int, Event]] = []
-        self._flush(waits=seconds > 0)
+        for seat in self._seats.values() if seconds else ():
+            if seat.held and seat.is_idle:
+                seat.send_held()
         with contextlib.suppress(queue.Empty):
             while True:
                 key, when, call = self._arrivals.get(timeout=seconds)
                 seconds = 0
                 if (worker := self._workers.get(key)) is not None:
                     seat = self._seats[worker]
-                    news = seat.read(when, call, self._memory)
-                    if news and self._was_lost_while_idle(seat):
+                    news = seat.read(when, call)
+                    if news and self._was_lost_before_it_began(worker, seat):
                         self._move(worker)
                     else:
                         events += [(worker, event) for event in news]
         if monotonic() > self._next_roll_call and self._seats:
             self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
             events += self._call_roll()
-        self._left_at = monotonic()
         return events
 
-    def _was_lost_while_idle(self, seat: Seat) -> bool:
-        if not (seat.failure and seat.was_kept) or seat.heard or not self._kind.cluster.connected:
+    def _was_lost_before_it_began(self, worker: int, seat: Seat) -> bool:
+        """Its actor has died between epochs, or was placed on a node that had just died."""
+        if not seat.failure or seat.heard or not self._kind.cluster.connected:
             return False
-        return isinstance(seat.failure, self._kind.cluster.ray.exceptions.RayActorError)
+        if not isinstance(seat.failure, self._kind.cluster.ray.exceptions.RayActorError):
+            return False
+        if seat.was_kept:
+            return True
+        # A new actor may also die of its own imports, as each successor would. So we try only once.
+        is_first = worker not in self._lost_at_start
+        self._lost_at_start.add(worker)
+        return is_first and seat.actor.node is None
 
     def _call_roll(self) -> list[tuple[int, Event]]:
         """Sees to what no call's result tells: an ended connection, and actors with no place."""

@@ -1,8 +1,10 @@
 """One worker on an actor, as the training process sees it.
 
-Ray has only calls and their results. A call brings the actor some tasks, and may then listen: it
-waits there, and returns the worker's next messages. We keep enough listeners for the unanswered
-tasks, up to a limit, so that a batch costs at most one call and travels as soon as it is made.
+Ray has only calls and their results, and each call costs about a millisecond. So one call both
+brings the actor tasks and listens: it waits there, and returns the worker's next messages. We keep
+enough listeners for the unanswered tasks, up to a limit, so that a batch travels as soon as it is
+made. While the worker has enough to do, new tasks are held for the next listener to take along.
+
 Calls run on several threads and can overtake each other, so tasks and replies have numbers.
 """
 
@@ -14,7 +16,7 @@ import queue
 from collections import deque
 from concurrent.futures import Future
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 from feedline import _core
 from feedline.base import LoaderError, Location, Phase, reports
@@ -22,7 +24,8 @@ from feedline.model.messages import Alive, Loaded
 from feedline.pools.process.wire import CODEC
 from feedline.pools.protocol import Ending, Event, Fault
 from feedline.pools.ray.actor import LISTENERS_PER_SEAT, Actor
-from feedline.pools.ray.wire import QUICK_SECONDS, SMALL_BYTES, Briefing, Died, Piece
+from feedline.pools.ray.pieces import Joiner, Piece
+from feedline.pools.ray.wire import SHARED_CALL_BYTES, SHARED_CALL_SECONDS, Briefing, Died
 
 Arrivals = queue.SimpleQueue[tuple[int, float, Future[Any]]]  # the seat's key, and when
 
@@ -33,20 +36,25 @@ class Seat:
     """Gives its worker's events in order and with no gap. A Fault is the last."""
 
     def __init__(
-        self, actor: Actor, briefing: Briefing, cargo: list[Any], arrivals: Arrivals
+        self,
+        actor: Actor,
+        briefing: Briefing,
+        cargo: list[Any],
+        arrivals: Arrivals,
+        memory: _core.Memory,
     ) -> None:
+        """Calls that have returned go to `arrivals`, and batches are copied into `memory`."""
         self.actor, self.identity, self.key = actor, briefing.identity, next(_keys)
         self.was_kept = not actor.is_pending  # whether the actor was there before this worker
         self.heard = False
-        self._loader = briefing.loader
         self.failure: BaseException | None = None  # of a call
-        self.unanswered: deque[bytes] = deque()
-        self._tasks_sent = self._replies_read = 0
-        self.unsent: list[bytes] = []
-        self.is_quick = False  # whether its last batch cost much less than a call does
+        self.unanswered: deque[bytes] = deque()  # the held tasks too
+        self.held: list[bytes] = []
+        self._loader, self._memory, self._joiner = briefing.loader, memory, Joiner(memory)
+        self._tasks_sent = self._replies_read = self._most_unanswered = 0
+        self._per_call = 1  # how many batches share a call
         self._listeners: dict[Future[Any], int] = {}  # with how many outcomes each hopes for
-        self._early: dict[int, list[Any]] = {}
-        self._pieces: list[Any] = []
+        self._early: dict[int, tuple[Future[Any], list[Any]]] = {}  # replies, until their turn
         self._pid: int | None = None
         self._clock_offset = math.inf
         self._over = False
@@ -59,34 +67,45 @@ class Seat:
 
     def submit(self, task: bytes) -> None:
         self.unanswered.append(task)
-        self.unsent.append(task)
+        self.held.append(task)
+        self._most_unanswered = max(self._most_unanswered, len(self.unanswered))
+        if len(self.held) >= self._per_call:
+            self._add_listeners()
 
-    def flush(self) -> None:
-        tasks, self.unsent = self.unsent, []
-        if tasks and not self._over:
-            self._tasks_sent += len(tasks)
-            self._call(tasks)
+    @property
+    def is_idle(self) -> bool:
+        """Whether the worker has answered every task that it has been sent."""
+        return len(self.held) == len(self.unanswered)
+
+    def send_held(self) -> None:
+        if self.held and not self._over:
+            self._call()
             self._add_listeners()
 
     def _unheeded(self) -> int:
-        """How many outcomes another listener could hope for."""
-        if self._over or len(self._listeners) == LISTENERS_PER_SEAT:
-            return 0
-        return max(len(self.unanswered) - len(self.unsent) - sum(self._listeners.values()), 0)
+        """How many outcomes no listener hopes for."""
+        return len(self.unanswered) - sum(self._listeners.values())
+
+    def _may_listen(self) -> bool:
+        return sum(not call.done() for call in self._listeners) < LISTENERS_PER_SEAT
 
     def _add_listeners(self) -> None:
-        while self._unheeded():
-            self._call([])
+        while not self._over and self._may_listen():
+            if self._unheeded() <= len(self.held) < self._per_call:
+                return  # every task that was sent has a listener, and too few are held for a call
+            self._call()
 
-    def _call(self, tasks: list[bytes]) -> None:
-        hoped = self._unheeded() if self.is_quick else min(self._unheeded(), 1)
-        call = self.actor.call("exchange", self.key, self._tasks_sent - len(tasks), tasks, hoped)
+    def _call(self) -> None:
+        tasks, self.held = self.held, []
+        hoped = min(self._unheeded(), self._per_call) if self._may_listen() else 0
+        call = self.actor.call("exchange", pickle.dumps((self.key, self._tasks_sent, tasks, hoped)))
+        self._tasks_sent += len(tasks)
         if hoped:
             self._listeners[call] = hoped
         call.add_done_callback(self._note_arrival)
 
-    def read(self, when: float, call: Future[Any], memory: _core.Memory) -> list[Event]:
-        """What follows from a call that has returned. Batches are copied into `memory`."""
+    def read(self, when: float, call: Future[Any]) -> list[Event]:
+        """What follows from a call that has returned."""
         if self._over:
             return []
         if failure := call.exception():
@@ -95,37 +114,43 @@ class Seat:
         events: list[Event] = []
         if reply := call.result():
             reply = pickle.loads(reply) if type(reply) is bytes else reply
-            number, clock, image_stats, self._early[number] = reply
+            number, clock, image_stats, messages = reply
+            self._early[number] = call, messages
             if image_stats and number == max(self._early):
                 self.actor.image_stats[self._loader] = image_stats
             self._clock_offset = min(self._clock_offset, when - clock)
-            del self._listeners[call]
         while self._replies_read in self._early:
-            events += [self._open(each, memory) for each in self._early.pop(self._replies_read)]
+            listener, messages = self._early.pop(self._replies_read)
+            del self._listeners[listener]
+            events += map(self._open, messages)
             self._replies_read, self.heard = self._replies_read + 1, True
+        if events and type(last := events[-1]) is Loaded:
+            self._per_call = self._fitting_in_a_call(last)
         self._add_listeners()
         return events
 
-    def _open(self, message: Any, memory: _core.Memory) -> Event:
-        if type(message) is Piece:
-            self._pieces.append(message.data)
-            if not message.is_last:
+    def _fitting_in_a_call(self, like: Loaded) -> int:
+        """At most half of the worker's tasks, so that it has the others to go on with."""
+        seconds = like.fetch_seconds + like.collate_seconds
+        share = max(seconds / SHARED_CALL_SECONDS, like.nbytes / SHARED_CALL_BYTES)
+        return max(int(1 / max(share, 2 / self._most_unanswered)), 1)
+
+    def _open(self, message: Any) -> Event:
+        if type(message) is tuple:
+            _core.adopt(message[1], self._memory)
+        elif type(message) is Piece:
+            if (message := self._joiner.add(message)) is None:
                 return Alive()
-            message, self._pieces = pickle.loads(b"".join(self._pieces)), []
-        if type(message) is Died:
+        elif type(message) is Died:
             self._over = True
             return Fault(self._explain_death)
-        if type(message) is not tuple:
-            event: Event = message
-            return event
+        else:
+            return cast(Event, message)
         data, arrays = message
         self.unanswered.popleft()
-        _core.adopt(arrays, memory)  # Ray's are read-only
-        event = CODEC.decode(data, lambda _: arrays)
+        event: Event = CODEC.decode(data, lambda _: arrays)
         if type(event) is Loaded:
             event.started += self._clock_offset
-            seconds = event.fetch_seconds + event.collate_seconds
-            self.is_quick = seconds < QUICK_SECONDS and event.nbytes < SMALL_BYTES
         return event
 
     def _explain_death(self, at: Location) -> LoaderError:

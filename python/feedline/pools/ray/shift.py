@@ -12,8 +12,6 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-import numpy as np
-
 from feedline import _core
 from feedline.base import reports
 from feedline.model import Job
@@ -22,19 +20,12 @@ from feedline.pools.process.arena import Arena
 from feedline.pools.process.pool import ProcessPool
 from feedline.pools.process.wire import CODEC
 from feedline.pools.protocol import Ending, Fault
+from feedline.pools.ray import pieces
 from feedline.pools.ray.depot import Depot
-from feedline.pools.ray.wire import (
-    PIECE_BYTES,
-    QUICK_SECONDS,
-    SMALL_BYTES,
-    Briefing,
-    Died,
-    Piece,
-    Reply,
-)
+from feedline.pools.ray.wire import SHARED_CALL_BYTES, SHARED_CALL_SECONDS, Briefing, Died, Reply
 
 _LOOK_SECONDS = 0.1
-_FULL_REPLY_BYTES = 2 << 20
+_SMALL_BYTES = 256 << 10  # a larger outcome travels as pieces
 
 
 class Relay(ProcessPool):
@@ -92,21 +83,22 @@ class Shift:
     def listen(self, hoped: int) -> Reply | bytes | None:
         """Waits for one message, and briefly for up to `hoped`. None once the shift has ended."""
         with self._listening:
-            messages, total = list[Any](), 0
+            messages, total, entry = list[Any](), 0, self._messages.get()
+            deadline = monotonic() + SHARED_CALL_SECONDS
             with contextlib.suppress(queue.Empty):
-                while total < _FULL_REPLY_BYTES:
-                    patience = 2 * QUICK_SECONDS if len(messages) < hoped else 0
-                    if (
-                        entry := self._messages.get(timeout=patience if messages else None)
-                    ) is None:
-                        self._messages.put(None)  # for the next listener
-                        return None
+                while entry is not None:
                     total += entry[0]
                     messages.append(entry[1])
+                    if len(messages) == hoped or total >= SHARED_CALL_BYTES:
+                        break
+                    entry = self._messages.get(timeout=max(deadline - monotonic(), 0))
+            if entry is None:
+                self._messages.put(None)  # for the next listener
+                return None
             self._replies += 1
             reply = self._replies - 1, monotonic(), self._depot.image_stats(), messages
         # Ray's own pickling copies less, but takes longer over each array.
-        return reply if total >= SMALL_BYTES * len(messages) else pickle.dumps(reply, -1)
+        return reply if type(messages[-1]) is pieces.Piece else pickle.dumps(reply, -1)
 
     def end(self, ending: Ending) -> None:
         self._ending = ending
@@ -144,15 +136,11 @@ class Shift:
                 self._fail(event)
             elif type(event) is not Parcel:
                 self._messages.put((0, event))
-            elif (
-                size := len(event.data) + sum(each.nbytes for each in event.arrays)
-            ) <= PIECE_BYTES:
+            elif (size := len(event.data) + sum(a.nbytes for a in event.arrays)) < _SMALL_BYTES:
                 self._messages.put((size, tuple(event)))
             else:
-                whole = np.frombuffer(pickle.dumps(tuple(event), -1), np.uint8)
-                for start in range(0, len(whole), PIECE_BYTES):
-                    end = start + PIECE_BYTES
-                    self._messages.put((PIECE_BYTES, Piece(whole[start:end], end >= len(whole))))
+                for entry in pieces.cut(event):
+                    self._messages.put(entry)
 
     def _fail(self, fault: Fault) -> None:
         if self.fault is None:

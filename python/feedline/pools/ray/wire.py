@@ -2,15 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from feedline.model import Array, Identity
+from feedline.model import Identity
 from feedline.model.options import Options
+from feedline.pools.ray.pieces import PIECE_BYTES
 from feedline.pools.ray.surroundings import Surroundings
 
-# A call costs about this long, so batches and steps that take less share their calls.
-QUICK_SECONDS = 0.001
-SMALL_BYTES = 256 << 10
-# A larger message travels in pieces of this size.
-PIECE_BYTES = 64 << 20
+# A call costs about a millisecond, so batches share one: as many as load in this time and fit in
+# these bytes.
+SHARED_CALL_SECONDS = 0.01
+SHARED_CALL_BYTES = 16 << 20
 ACTOR_VARIABLES = {
     # Each of an actor's many threads would otherwise fault in memory of its own for its replies.
     "MALLOC_ARENA_MAX": "1",
@@ -33,17 +33,11 @@ class Briefing(NamedTuple):
     labels: list[str]  # of the parts of the cargo
 
 
-class Piece(NamedTuple):
-    """A part of a long pickled message."""
-
-    data: Array
-    is_last: bool
-
-
 class Died(NamedTuple):
     """The worker has a Fault. Only its node can explain that."""
 
 
-# The reply's number, the node's clock, the image cache's counts, and messages. An outcome is a
-# plain pair of its encoded form and its arrays, since Ray pickles tuples faster than instances.
+# The reply's number, the node's clock, the image cache's counts, and messages. A large outcome
+# comes as pieces. A small one is a plain pair of its encoded form and its arrays, since tuples
+# pickle faster than instances.
 Reply = tuple[int, float, dict[str, int] | None, list[Any]]
