@@ -1,6 +1,7 @@
 """One way to read, restore and reseed each library's random generators."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import io
@@ -35,13 +36,18 @@ class Generator(NamedTuple):
     marked: Callable[[Any], Any] = lambda state: state
     # True only if the operating system has surely seeded it, and not the user.
     is_unseeded: Callable[[], bool] = lambda: False
+    # A quicker way from a state to its fingerprint. Workers take one for every batch.
+    to_bytes: Callable[[Any], bytes] | None = None
 
     def fingerprint(self, state: Any = None) -> bytes:
         """Equal for states that will give the same draws. By default, of the present one."""
+        state = self.get() if state is None else state
+        if self.to_bytes:
+            return self.to_bytes(state)
         buffer = io.BytesIO()
         pickler = pickle.Pickler(buffer)
         pickler.fast = True  # or the bytes would show which of the parts are the same object
-        pickler.dump(self.to_plain(self.get() if state is None else state))
+        pickler.dump(self.to_plain(state))
         return buffer.getvalue()
 
     def dump(self, state: Any = None) -> str:
@@ -137,6 +143,7 @@ def _torch(rng: Any) -> Generator:
         to_plain=lambda state: state.numpy().tobytes().hex(),
         from_plain=lambda text: rng.get_state().new_tensor(list(bytes.fromhex(text))),
         marked=marked,
+        to_bytes=lambda state: ctypes.string_at(state.data_ptr(), state.numel()),
     )
 
 

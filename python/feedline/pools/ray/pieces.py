@@ -22,7 +22,7 @@ class Piece(NamedTuple):
 
     forms: list[
         tuple[tuple[int, ...], Any]
-    ]  # each array's shape and dtype, in the first piece only
+    ]  # the arrays' shapes and dtypes; in the first piece
     slices: list[Any]  # buffers, none of which spans two arrays
 
 
@@ -41,7 +41,7 @@ def cut(parcel: Parcel) -> Iterator[tuple[int, Piece]]:
         if size >= PIECE_BYTES:
             yield size, piece
             size, piece = 0, Piece([], [])
-        piece.slices.append(PickleBuffer(each))
+        piece.slices.append(PickleBuffer(each.data))
         size += len(each)
     yield size, piece
 
