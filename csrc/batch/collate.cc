@@ -31,9 +31,9 @@ bool store(char* row, Value value) {
 
 bool fits_row(PyArrayObject* value, PyArrayObject* stacked) {
   int ndim = PyArray_NDIM(value);
-  if (ndim + 1 != PyArray_NDIM(stacked) ||
-      !std::equal(PyArray_DIMS(value), PyArray_DIMS(value) + ndim, PyArray_DIMS(stacked) + 1)) {
-    return false;
+  if (ndim + 1 != PyArray_NDIM(stacked)) return false;
+  for (int axis = 0; axis < ndim; ++axis) {  // std::equal would call memcmp(), which takes longer
+    if (PyArray_DIM(value, axis) != PyArray_DIM(stacked, axis + 1)) return false;
   }
   PyArray_Descr *dtype = PyArray_DESCR(value), *wanted = PyArray_DESCR(stacked);
   return dtype == wanted || (is_flat(dtype) && PyArray_EquivTypes(as_dtype(native(dtype)), wanted));
