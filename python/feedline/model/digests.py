@@ -51,7 +51,11 @@ def with_batch(digest: int, batch: FlatBatch, number: int) -> int:
             if isinstance(values, np.ndarray) or not number & (number + 1):
                 on_host = values if isinstance(values, np.ndarray) else values.download()
                 digest = extend(on_host.tobytes(), digest)
-    return with_value(digest, batch.objects) if batch.objects else digest
+    if batch.objects:
+        # A cycle or a broken __repr__ in them must not fail a program that may never resume.
+        with contextlib.suppress(Exception):
+            return with_value(digest, batch.objects)
+    return digest
 
 
 def with_value(digest: int, value: Any) -> int:

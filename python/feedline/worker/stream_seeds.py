@@ -47,9 +47,8 @@ class StreamSeeds:
         seed = derive(self._job.options.seed, self._job.shard or 0, *key)
         if current.first_format:
             self._generators.seed_globals(seed, seed)
-        if (
-            "opencv" not in self._seeded_by_init
-        ):  # its state cannot be stored, so each batch starts anew
+        # OpenCV's state cannot be stored for a resume, so it is seeded for each batch.
+        if "opencv" not in self._seeded_by_init:
             generators.seed_opencv(seed)
 
     def drawn(self) -> dict[str, str]:

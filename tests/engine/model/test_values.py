@@ -287,3 +287,13 @@ def test_zeros_in_collate_are_zeros_whatever_the_memory_held():
 def test_a_batch_of_no_indices_is_delivered(load):
     batches = load(identity, batch_size=1, batch_sampler=[[0, 1], [2], [], [], [3]], collate_fn=len)
     assert batches == [2, 1, 0, 0, 1]
+
+
+def test_a_stream_delivers_objects_that_have_no_checksum():
+    def tree(index):
+        root = {"index": index}
+        root["child"] = {"parent": root}
+        return types.SimpleNamespace(root=root)
+
+    batches = DataLoader(Stream(tree, 4), batch_size=2, collate_fn=list)
+    assert [each.root["index"] for batch in batches for each in batch] == [0, 1, 2, 3]
