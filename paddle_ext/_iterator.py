@@ -10,8 +10,9 @@ import paddle
 from feedline import Demand, Engine, Job, Sampling, reports, user_traceback
 
 from . import _paddle
+from ._calls import PACKAGE
 from ._devices import Delivery, is_cpu
-from ._watching import PACKAGE, Step
+from ._watching import Step
 
 
 def hide_internals(error: BaseException) -> None:

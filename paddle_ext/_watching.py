@@ -12,7 +12,6 @@ import paddle
 
 from feedline import reports
 
-from ._calls import PACKAGE as PACKAGE
 from ._calls import Call, callers, is_users, shown
 from ._outside import settings
 

@@ -80,7 +80,7 @@ void adopt(py::list arrays, const Memory& memory) {
   }
 }
 
-py::tuple pack(py::list arrays, const Memory& memory) {
+Ticket pack(py::list arrays, const Memory& memory) {
   Placement placement(arrays, memory);
   for (size_t i = 0; i < arrays.size(); ++i) placement.copy_in(i, item(arrays, i));
 
@@ -105,11 +105,11 @@ py::tuple pack(py::list arrays, const Memory& memory) {
   }
   // The arrays must die now: their blocks may come back, and be allocated again, at any time.
   PyList_SetSlice(arrays.ptr(), 0, PY_SSIZE_T_MAX, nullptr);
-  return py::make_tuple(py::bytes(manifest), dtypes);
+  return {py::bytes(manifest), dtypes};
 }
 
-py::list unpack(const py::bytes& bytes, const py::list& dtypes, const std::shared_ptr<Lane>& lane,
-                const Memory& memory) {
+py::list unpack(const std::shared_ptr<Lane>& lane, const Memory& memory, const Ticket& ticket) {
+  const auto& [bytes, dtypes] = ticket;
   std::string_view manifest = bytes;
   auto read = [&](void* into, size_t size) {
     std::memcpy(into, manifest.data(), size);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "arena/lane.h"
 #include "batch/memory.h"
@@ -13,14 +14,15 @@ namespace feedline {
 // those that are not. The dataset then cannot change the batch.
 void adopt(py::list arrays, const Memory& memory);
 
-// In a worker process: hands the arrays over to the training process, and empties the list. Returns
-// (manifest, dtypes): bytes that describe each array, and the dtypes that are not numbers. Raises
+// The manifest, whose bytes describe each array of a batch, and the dtypes that are not numbers.
+using Ticket = std::pair<py::bytes, py::list>;
+
+// In a worker process: hands the arrays over to the training process, and empties the list. Raises
 // OSError, and changes nothing, when shared memory cannot be reserved.
-py::tuple pack(py::list arrays, const Memory& memory);
+Ticket pack(py::list arrays, const Memory& memory);
 
 // In the training process: returns the arrays that pack() described. Large ones are views of
 // `lane`, and small ones are copied from the manifest into `memory`.
-py::list unpack(const py::bytes& bytes, const py::list& dtypes, const std::shared_ptr<Lane>& lane,
-                const Memory& memory);
+py::list unpack(const std::shared_ptr<Lane>& lane, const Memory& memory, const Ticket& ticket);
 
 }  // namespace feedline

@@ -13,7 +13,10 @@ namespace {
 // Each message is preceded by its length.
 using Length = uint64_t;
 
-constexpr std::chrono::duration<double> kLookTime{50e-6};
+// Sleeping and being woken costs both sides more than a small batch does, so a thread spins first.
+// It spins for longer if that would have been enough for its last wait.
+constexpr std::chrono::duration<double> kLookTime{50e-6}, kLongLookTime{150e-6};
+thread_local bool last_wait_was_short = false;
 
 // Drops the first `start` bytes once they are half of the buffer, which keeps the cost linear.
 void compact(std::string& buffer, size_t& start) {
@@ -115,9 +118,9 @@ void Channel::wait_for_room(std::chrono::duration<double> timeout) {
 
 void Channel::sleep(const std::vector<std::pair<Channel*, unsigned>>& wishes,
                     std::chrono::duration<double> timeout) {
-  // Sleeping and being woken costs both sides more than a small batch does, so this spins briefly
-  // first.
-  auto until = std::chrono::steady_clock::now() + std::min(timeout, kLookTime);
+  auto began = std::chrono::steady_clock::now();
+  auto until = began + std::min(timeout, last_wait_was_short ? kLongLookTime : kLookTime);
+  last_wait_was_short = true;
   do {
     for (auto [channel, wish] : wishes) {
       if (channel->has_news(wish)) return;
@@ -137,6 +140,7 @@ void Channel::sleep(const std::vector<std::pair<Channel*, unsigned>>& wishes,
   if (!news) {
     poll(bells.data(), bells.size(), static_cast<int>(std::ceil(timeout.count() * 1000)));
   }
+  last_wait_was_short = std::chrono::steady_clock::now() < began + kLongLookTime;
   for (size_t i = 0; i < bells.size(); ++i) {
     Channel& channel = *wishes[i].first;
     channel.shared_->sleepers[channel.side_].wishes.store(0);

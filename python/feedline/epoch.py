@@ -32,7 +32,8 @@ class Epoch:
         self._next_patrol = monotonic() + PATROL_SECONDS
         self._process = lifetime.process
         self._ended = False
-        self._cut_short_by: str | None = None  # the kind of exception, until a caller is told
+        # The name of the exception that ended the epoch, kept until a later next() reports it.
+        self._cut_short_by: str | None = None
         stats.skipped = []
         with crew.lock:
             self._turn = crew.take_turn()

@@ -8,7 +8,8 @@ from feedline.model.options import Options
 # Where any worker may take any batch, loading runs ahead of a slow one by up to this much.
 _LOOKAHEAD_BYTES = 256 << 20
 _LOOKAHEAD_BATCHES_PER_WORKER = 32
-_TRAVELLING_BYTES = 96 << 20  # the same for workers on other machines, which take turns
+# Loading runs ahead by up to this much for workers on other machines, which get tasks in turn.
+_TRAVELLING_BYTES = 96 << 20
 
 
 class Demand(NamedTuple):

@@ -126,7 +126,12 @@ class Draws:
             if not self._sampling.determined:
                 self.notes[self.number] = self.digest, None
             return END
-        indices = _as_indices(drawn) if self._job.batched else [drawn]
+        if not self._job.batched:
+            indices = [drawn]
+        elif type(drawn) is list and drawn and type(drawn[0]) is int:  # the usual kind
+            indices = drawn.copy()
+        else:
+            indices = _as_indices(drawn)
         if not self.number:
             self.first_draw = digests.first_draw(indices)
         self.number += 1

@@ -71,7 +71,7 @@ class MapCursor(Cursor):
 
     def _drawn(self, draws: Draws) -> Iterator[Fetch]:
         while (indices := draws.next()) is not END:
-            yield Fetch(self.epoch, draws.number - 1, indices)
+            yield tuple.__new__(Fetch, (self.epoch, draws.number - 1, indices))  # twice as quick
 
     def _dealt(self, sampling: Sampling) -> Iterator[Fetch]:
         assert sampling.dealer is not None

@@ -14,7 +14,14 @@ from feedline import _core
 from feedline.base import LoaderError, Location, Phase, affinity, gate, lifetime, reports, stacks
 from feedline.model import Generators, Identity, Job
 from feedline.model.messages import Alive, Deferred, Drained, Failed, Loaded, Outcome, Task
-from feedline.pools.protocol import AT_EXIT_SECONDS, RETIREMENT_SECONDS, Ending, Event, Fault
+from feedline.pools.protocol import (
+    AT_EXIT_SECONDS,
+    RETIREMENT_SECONDS,
+    Ending,
+    Event,
+    Fault,
+    identities,
+)
 from feedline.worker.producer import Producer, exit_code
 
 _JOIN_SLICE_SECONDS = 0.02
@@ -143,10 +150,8 @@ class ThreadPool:
     def __init__(self, job: Job, base_seed: int) -> None:
         self._events: queue.SimpleQueue[tuple[int, Event]] = queue.SimpleQueue()
         self._pads = job.collate_fn is not None  # only a collate_fn asks for zeroed memory
-        size = job.policy.workers
         self._workers = [
-            _Worker(_own_copy(job), Identity(number, size, base_seed), self._events)
-            for number in range(size)
+            _Worker(_own_copy(job), each, self._events) for each in identities(job, base_seed)
         ]
         try:
             for worker in self._workers:

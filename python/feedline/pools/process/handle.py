@@ -1,22 +1,21 @@
 """One worker process, as the training process sees it."""
 
 import contextlib
+import functools
 import os
 import select
 import signal
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 from feedline import _core
 from feedline.base import Phase
-from feedline.model import PRIVATE_MEMORY, Array
-from feedline.model.codec import Codec
+from feedline.model import PRIVATE_MEMORY
 from feedline.pools.process import serve
 from feedline.pools.process.arena import Arena
 from feedline.pools.process.launch import Start
-from feedline.pools.process.wire import Spilled, Starved
+from feedline.pools.process.wire import Starved
 
 _EXIT_SLICE_SECONDS = 0.02
 _LAST_WORDS_SECONDS = 0.2  # for a crashing worker to write its stack
@@ -28,8 +27,9 @@ _ROLL_CALL_SECONDS = 0.1
 class WorkerHandle:
     """Owns one worker's process, channel and lane, from its start until `release`."""
 
-    def __init__(self, start: Start, arena: Arena, setup: serve.Setup, codec: Codec) -> None:
-        self.identity, self._arena, self._decode = setup.identity, arena, codec.decode
+    def __init__(self, start: Start, arena: Arena, setup: serve.Setup) -> None:
+        self.identity, self._arena = setup.identity, arena
+        self.is_unreadable = False
         # These four belong to the recovery of shared memory.
         self.starved: Starved | None = None
         self.retried = False
@@ -50,21 +50,9 @@ class WorkerHandle:
             on_failure.pop_all()
         self.pid = self._process.pid
         self.status = self.channel.status
+        self.take_arrays = functools.partial(_core.unpack, self._lane, PRIVATE_MEMORY)
         self._reaped = False
         self._exit_code: int | None = None
-
-    def receive(self) -> Any:
-        """The next message; None if there is none."""
-        data = self.channel.receive()
-        if data is None:
-            return None
-        message = self._decode(data, self._take_arrays)
-        if type(message) is Spilled:
-            return self._decode(self._take_arrays((message.manifest, []))[0], self._take_arrays)
-        return message
-
-    def _take_arrays(self, ticket: tuple[bytes, list[Any]]) -> list[Array]:
-        return _core.unpack(ticket[0], ticket[1], self._lane, PRIVATE_MEMORY)
 
     def ended(self) -> bool:
         return self._reaped or self._process.ended()

@@ -20,7 +20,7 @@ from feedline.pools.process.handle import WorkerHandle
 from feedline.pools.process.launch import Launcher, Start
 from feedline.pools.process.recovery import Recovery
 from feedline.pools.process.serve import Setup
-from feedline.pools.process.wire import CODEC, Starved, Trimmed
+from feedline.pools.process.wire import CODEC, Spilled, Starved, Trimmed
 from feedline.pools.protocol import Ending, Event, Fault, successor
 
 _WARM_FLOOR_BYTES = 4 << 20
@@ -43,7 +43,6 @@ class ProcessPool:
         self._reads_all = job.policy.most_queued is not None  # to know which worker is free
         self._workers: list[WorkerHandle] = []
         self._channels: list[_core.Channel] = []  # of those that are not known to be dead
-        self._unreadable: set[WorkerHandle] = set()
         self._recovery = Recovery(self._workers, arena, job.policy.most_depth + 1)
         self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
         self._handles_termination = False
@@ -75,7 +74,7 @@ class ProcessPool:
         floor_bytes = max(_WARM_FLOOR_BYTES, policy.lookahead_bytes // policy.workers)
         setup = Setup(identity, warm_batches, floor_bytes)
         try:
-            worker = WorkerHandle(start, self._arena, setup, self.codec)
+            worker = WorkerHandle(start, self._arena, setup)
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
@@ -85,9 +84,7 @@ class ProcessPool:
         self._channels.append(worker.channel)
 
     def submit(self, worker: int, task: Task | Deferred) -> None:
-        self._send(worker, self.codec.encode(task, self._dumps))
-
-    def _send(self, worker: int, data: bytes) -> None:
+        data = self.codec.encode(task, self._dumps)
         if self._recovery.active:  # its batch would take the room that is being made
             self._workers[worker].held_back.append(data)
             self._recovery.start_over()
@@ -118,7 +115,11 @@ class ProcessPool:
 
     def _read(self, worker: WorkerHandle, events: list[tuple[int, Event]]) -> None:
         try:
-            while worker not in self._unreadable and (message := worker.receive()) is not None:
+            while not worker.is_unreadable and (data := worker.channel.receive()) is not None:
+                message = self.codec.decode(data, worker.take_arrays)
+                if type(message) is Spilled:
+                    (spilled,) = worker.take_arrays((message.manifest, []))
+                    message = self.codec.decode(spilled, worker.take_arrays)
                 kind = type(message)
                 if kind is Loaded:
                     if message.nbytes >= _SHARED_ARRAY_BYTES:
@@ -131,7 +132,7 @@ class ProcessPool:
                     message = Alive()
                 events.append((worker.identity.id, message))
         except OSError as error:  # this process has no room to map the worker's batch
-            self._unreadable.add(worker)  # its next batch would be taken for that one
+            worker.is_unreadable = True  # its next batch would be taken for that one
             starved = Starved(self._arena.reserved_bytes, error.errno or 0)
             events.append((worker.identity.id, Fault(functools.partial(self._exhausted, starved))))
 

@@ -25,6 +25,7 @@ EXITED = 256
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 IDLE_TRIM_SECONDS = 0.2
 _SPILL_BYTES = 32 << 10
+_WRITE = int(Phase.WRITE)  # the core takes a plain integer several times faster
 
 
 class Endpoints(NamedTuple):
@@ -163,7 +164,7 @@ class _Worker:
                 message = CODEC.decode(data)
             except Exception as error:
                 return Failed(error, Phase.SAMPLE)
-            if not isinstance(message, Trim):
+            if type(message) is not Trim:
                 return message
             _core.detach_inherited_blocks()
             self._writer.trim(everything=True)
@@ -173,7 +174,7 @@ class _Worker:
         return None
 
     def _answer(self, outcome: Outcome, producer: Producer) -> None:
-        self._status.phase = Phase.WRITE
+        self._status.phase = _WRITE
         try:
             loaded = type(outcome) is Loaded and CODEC.encode_loaded(outcome, self._place)
         except Exception as error:

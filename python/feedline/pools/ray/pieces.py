@@ -20,9 +20,7 @@ PIECE_BYTES = 64 << 20
 class Piece(NamedTuple):
     """The next bytes of an outcome's arrays. The first array is the encoded outcome itself."""
 
-    forms: list[
-        tuple[tuple[int, ...], Any]
-    ]  # the arrays' shapes and dtypes; in the first piece
+    forms: list[tuple[tuple[int, ...], Any]]  # the arrays' shapes and dtypes; in the first piece
     slices: list[Any]  # buffers, none of which spans two arrays
 
 

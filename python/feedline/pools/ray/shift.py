@@ -29,7 +29,7 @@ _SMALL_BYTES = 256 << 10  # a larger outcome travels as pieces
 
 
 class Relay(ProcessPool):
-    """A pool of one worker that leaves outcomes encoded. A bell can end its wait."""
+    """A pool of one worker that leaves tasks and outcomes encoded. A bell can end its wait."""
 
     codec = CODEC.for_relaying()
 
@@ -41,9 +41,6 @@ class Relay(ProcessPool):
         self._channels.append(bell)
         self._reads_all = True
         self.pid = self._workers[0].pid
-
-    def forward(self, task: bytes) -> None:
-        self._send(0, task)
 
 
 def _bell() -> tuple[_core.Channel, _core.Channel]:
@@ -62,7 +59,7 @@ class Shift:
     def __init__(self) -> None:
         self.relay: Relay | None = None
         self.fault: Fault | None = None
-        self._tasks: dict[int, bytes] = {}  # by number
+        self._tasks: dict[int, Any] = {}  # still encoded, by number
         self._messages = queue.SimpleQueue[tuple[int, Any] | None]()  # each with its size
         self._replies = 0
         self._depot = Depot()  # an empty one, until it begins
@@ -126,7 +123,7 @@ class Shift:
             if self._ending:
                 return
             while sent in self._tasks:
-                relay.forward(self._tasks.pop(sent))
+                relay.submit(0, self._tasks.pop(sent))
                 sent += 1
             self._pass_on([event for _, event in relay.poll(0, _LOOK_SECONDS)])
 
