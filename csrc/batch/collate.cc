@@ -39,6 +39,14 @@ bool fits_row(PyArrayObject* value, PyArrayObject* stacked) {
   return dtype == wanted || (is_flat(dtype) && PyArray_EquivTypes(as_dtype(native(dtype)), wanted));
 }
 
+// Samples mostly have the same keys in the same order, so this tries the entry at `place` before it
+// looks the key up. It moves `place` on, and returns null if the key is missing.
+PyObject* value_of(PyObject* dict, py::handle key, Py_ssize_t& place) {
+  PyObject *next_key, *value;
+  if (PyDict_Next(dict, &place, &next_key, &value) && next_key == key.ptr()) return value;
+  return PyDict_GetItem(dict, key.ptr());
+}
+
 bool is_next_row(py::handle value, py::handle stacked, npy_intp row) {
   PyArrayObject* array = as_array(value);
   return PyArray_Check(value.ptr()) && PyArray_IS_C_CONTIGUOUS(array) &&
@@ -230,13 +238,13 @@ bool Collator::add_children(Node& node, py::handle value) {
            : !is_list_or_tuple(value)) {
     return false;
   }
-  for (Py_ssize_t i = 0; i < count; ++i) {
+  for (Py_ssize_t i = 0, place = 0; i < count; ++i) {
     // The size is checked each time, because Python code that ran for an earlier item may have
     // resized the list.
     if (!dict && PySequence_Fast_GET_SIZE(object) != count) return false;
     Node& child = node.children[static_cast<size_t>(i)];
     PyObject* item =
-        dict ? PyDict_GetItem(object, child.key.ptr()) : PySequence_Fast_GET_ITEM(object, i);
+        dict ? value_of(object, child.key, place) : PySequence_Fast_GET_ITEM(object, i);
     if (!item) return false;
     Step step(trail_, child.key);
     add(child, borrow(item));

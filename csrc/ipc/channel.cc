@@ -13,10 +13,12 @@ namespace {
 // Each message is preceded by its length.
 using Length = uint64_t;
 
-// Sleeping and being woken costs both sides more than a small batch does, so a thread spins first.
-// It spins for longer if that would have been enough for its last wait.
-constexpr std::chrono::duration<double> kLookTime{50e-6}, kLongLookTime{150e-6};
-thread_local bool last_wait_was_short = false;
+// Sleeping and being woken costs both sides more than a small batch does, so each spins first. The
+// training process waits when its workers are slow, and spinning would take a core from them. A
+// worker waits when the training process is slow, which would then lose more time by waking it. So
+// a worker spins for longer, if that would have been enough for its last wait.
+constexpr std::chrono::duration<double> kOwnerLookTime{15e-6}, kWorkerLookTime{150e-6},
+    kIdleWorkerLookTime{50e-6};
 
 // Drops the first `start` bytes once they are half of the buffer, which keeps the cost linear.
 void compact(std::string& buffer, size_t& start) {
@@ -118,9 +120,11 @@ void Channel::wait_for_room(std::chrono::duration<double> timeout) {
 
 void Channel::sleep(const std::vector<std::pair<Channel*, unsigned>>& wishes,
                     std::chrono::duration<double> timeout) {
+  Channel* worker = !wishes.empty() && wishes[0].first->is_worker() ? wishes[0].first : nullptr;
+  auto look = kOwnerLookTime;
+  if (worker) look = std::exchange(worker->idled_, false) ? kIdleWorkerLookTime : kWorkerLookTime;
   auto began = std::chrono::steady_clock::now();
-  auto until = began + std::min(timeout, last_wait_was_short ? kLongLookTime : kLookTime);
-  last_wait_was_short = true;
+  auto until = began + std::min(timeout, look);
   do {
     for (auto [channel, wish] : wishes) {
       if (channel->has_news(wish)) return;
@@ -140,7 +144,7 @@ void Channel::sleep(const std::vector<std::pair<Channel*, unsigned>>& wishes,
   if (!news) {
     poll(bells.data(), bells.size(), static_cast<int>(std::ceil(timeout.count() * 1000)));
   }
-  last_wait_was_short = std::chrono::steady_clock::now() < began + kLongLookTime;
+  if (worker) worker->idled_ = std::chrono::steady_clock::now() > began + kWorkerLookTime;
   for (size_t i = 0; i < bells.size(); ++i) {
     Channel& channel = *wishes[i].first;
     channel.shared_->sleepers[channel.side_].wishes.store(0);

@@ -74,6 +74,7 @@ class Channel {
 
   Queue& outgoing() const { return shared_->queues[side_]; }
   Queue& incoming() const { return shared_->queues[1 - side_]; }
+  bool is_worker() const { return side_ == static_cast<int>(Side::kWorker); }
   bool flush();
   std::optional<std::string_view> peek() const;
   bool has_news(unsigned wishes) const;
@@ -88,6 +89,7 @@ class Channel {
   std::string outbox_, inbox_;
   size_t outbox_start_ = 0, inbox_start_ = 0;
   bool hung_up_ = false;
+  bool idled_ = false;  // whether a worker's last wait was too long to spin through
 };
 
 }  // namespace feedline
