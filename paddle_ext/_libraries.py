@@ -1,4 +1,4 @@
-"""Recognises other libraries' classes, without importing those libraries."""
+"""Recognises other libraries' classes and functions, without importing those libraries."""
 
 from typing import Any
 
@@ -13,3 +13,8 @@ def ancestor(kind: type, module: str, name: str) -> Any:
         if base.__name__ == name and f"{base.__module__}.".startswith(f"{module}."):
             return base
     return None
+
+
+def is_original(function: Any) -> bool:
+    """Whether Paddle or Pillow defines it. Its globals tell, as `functools.wraps` copies names."""
+    return str(getattr(function, "__globals__", {}).get("__name__")).startswith(("paddle.", "PIL."))

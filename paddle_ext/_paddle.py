@@ -57,6 +57,11 @@ def type_name(dtype: Any) -> str:
     return str(vartype_to_datatype.get(dtype, dtype).name).lower()
 
 
+def indices_per_batch(sampler: Any) -> Any:
+    """Of a BatchSampler. Under gradient accumulation, one of its batches serves several steps."""
+    return sampler.batch_size * sampler._acc_steps
+
+
 def same_place(one: Any, other: Any) -> bool:
     """Some classes of place have no comparison of their own."""
     return type(one) is type(other) and str(one) == str(other)

@@ -2,7 +2,7 @@
 
 import itertools
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import paddle
@@ -10,7 +10,9 @@ from paddle import io
 
 from feedline import Sampling, reports, require_integer
 
+from . import _paddle
 from ._dealing import LazyBatchSampler, dealer_of
+from ._libraries import is_original
 from ._streams import adapter_for, is_stream
 
 _RANDOM = (io.RandomSampler, io.WeightedRandomSampler, io.SubsetRandomSampler)
@@ -70,7 +72,23 @@ def describe(loader: Any) -> Sampling:
         knows_ranks=_own_rank(layers) is not None,
         ranks=_own_rank_count(layers) or world_size,
         dealer=dealer_of(sampler),
+        iterate=_in_slices if _is_plain_batching(sampler) else iter,
     )
+
+
+def _is_plain_batching(sampler: Any) -> bool:
+    if type(sampler) is not io.BatchSampler or not is_original(io.BatchSampler.__iter__):
+        return False
+    return type(size := _paddle.indices_per_batch(sampler)) is int and size > 0
+
+
+def _in_slices(sampler: Any) -> Iterator[list[Any]]:
+    """A BatchSampler's batches. Its own loop over each index can be a third of a step's cost."""
+    size, indices = _paddle.indices_per_batch(sampler), iter(sampler.sampler)
+    while len(batch := list(itertools.islice(indices, size))) == size:
+        yield batch
+    if batch and not sampler.drop_last:
+        yield batch
 
 
 def shard(sampler: Any, rank: int | None) -> int | None:

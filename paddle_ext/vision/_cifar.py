@@ -9,7 +9,7 @@ import numpy as np
 from paddle.vision.datasets import Cifar10, Cifar100
 from paddle.vision.transforms import Compose as StockCompose
 
-from ._patches import is_original
+from .._libraries import is_original
 from ._picture import Picture
 from ._sources import Array
 from .transforms import Compose

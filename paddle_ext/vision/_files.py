@@ -16,8 +16,8 @@ from PIL import Image, ImageFile
 from feedline import image as kernels
 from feedline import image_cache, reports
 
+from .._libraries import is_original
 from . import _agreement
-from ._patches import is_original
 from ._picture import Picture
 from ._sources import Part, Source, within_pillows_limit
 

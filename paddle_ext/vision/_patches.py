@@ -9,13 +9,9 @@ from typing import Any
 from paddle.vision.transforms import functional, functional_cv2, functional_pil
 from PIL import Image
 
-_LIBRARIES = ("paddle.", "PIL.")
+from .._libraries import is_original
+
 _ON_IMAGES = "resize crop center_crop pad hflip vflip to_tensor"
-
-
-def is_original(function: Any) -> bool:
-    """Whether Paddle or Pillow defines it. Its globals tell, as `functools.wraps` copies names."""
-    return str(getattr(function, "__globals__", {}).get("__name__")).startswith(_LIBRARIES)
 
 
 class Functions:

@@ -9,7 +9,7 @@ import ray
 
 from paddle_ext.io import DataLoader
 
-TURNS = 3
+TURNS = 5
 WORKERS = 2
 
 
@@ -70,31 +70,30 @@ def measure(batches, dataset):
 
 
 @pytest.mark.parametrize(
-    "name, dataset, depths, block_sizes",
+    "name, dataset, block_sizes",
     [
-        ("uint8 images", Images(np.uint8, 6400), [2], [4, 10]),
-        ("float32 images", Images(np.float32, 1920), [2], [1, 4]),
-        ("token dicts", Tokens(), [2, 16], [20, 100]),
+        ("uint8 images", Images(np.uint8, 6400), [4, 10]),
+        ("float32 images", Images(np.float32, 1920), [1, 4]),
+        ("token dicts", Tokens(), [20, 100]),
     ],
     ids=["uint8", "float32", "tokens"],
 )
-def test_beside_ray_data(pair, name, dataset, depths, block_sizes, capsys):
+def test_beside_ray_data(pair, name, dataset, block_sizes, capsys):
     """Ray Data's figure is that of its better size of block."""
     ray.data.DataContext.get_current().enable_progress_bars = False
-    settings = {"batch_size": dataset.batch_size, "num_workers": WORKERS, "start_method": "ray"}
-    loaders = {depth: DataLoader(dataset, prefetch_factor=depth, **settings) for depth in depths}
-    ours, theirs = {depth: [] for depth in depths}, {size: [] for size in block_sizes}
+    loader = DataLoader(
+        dataset, batch_size=dataset.batch_size, num_workers=WORKERS, start_method="ray"
+    )
+    ours, theirs = [], {size: [] for size in block_sizes}
     for _ in range(TURNS):
-        for depth, results in ours.items():
-            results.append(measure(loaders[depth], dataset))
+        ours.append(measure(loader, dataset))
         for size, rates in theirs.items():
             rates.append(measure(ray_data(dataset, size), dataset)[0])
     peers = {size: round(statistics.median(rates)) for size, rates in theirs.items()}
-    for depth, results in ours.items():
-        rate, cpu = np.median(results, axis=0)
-        with capsys.disabled():
-            print(
-                f"\n{name}, prefetch_factor={depth}: {rate:,.0f} samples/s,"
-                f" {rate / max(peers.values()):.2f}x Ray Data (by batches a block: {peers});"
-                f" {cpu * 1000:.2f} ms of the training process's CPU a batch"
-            )
+    rate, cpu = np.median(ours, axis=0)
+    with capsys.disabled():
+        print(
+            f"\n{name}: {rate:,.0f} samples/s, {rate / max(peers.values()):.2f}x Ray Data"
+            f" (by batches a block: {peers}); {cpu * 1000:.2f} ms of the training process's CPU"
+            " a batch"
+        )

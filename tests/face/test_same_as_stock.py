@@ -1,6 +1,7 @@
 """Stock Paddle is the oracle."""
 
 import collections
+import functools
 import inspect
 import random
 
@@ -247,3 +248,23 @@ def test_attributes_are_stocks():
     assert {name: repr(mine[name]) for name in theirs} == {
         name: repr(theirs[name]) for name in theirs
     }
+
+
+@pytest.mark.parametrize("length", [1, 5, 6, 13])
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_batch_sampler_gives_its_own_batches(length, drop_last, steps):
+    """The loader slices the indices for itself."""
+    sampler = stock.BatchSampler(range(length), shuffle=True, batch_size=3, drop_last=drop_last)
+    sampler._acc_steps = steps
+    seed_everything(1)
+    expected = list(sampler)
+    seed_everything(1)
+    assert [each.tolist() for each in ours.DataLoader(range(13), batch_sampler=sampler)] == expected
+
+
+def test_a_patched_batch_sampler_is_followed(monkeypatch):
+    original = stock.BatchSampler.__iter__
+    backwards = functools.wraps(original)(lambda self: reversed(list(original(self))))
+    monkeypatch.setattr(stock.BatchSampler, "__iter__", backwards)
+    assert [each.tolist() for each in ours.DataLoader(range(4), batch_size=2)] == [[2, 3], [0, 1]]

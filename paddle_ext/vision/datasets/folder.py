@@ -7,9 +7,9 @@ from paddle.vision.datasets import DatasetFolder as StockDatasetFolder
 from paddle.vision.datasets import ImageFolder as StockImageFolder
 from paddle.vision.transforms import Compose as StockCompose
 
+from ..._libraries import is_original
 from .. import _agreement, _files
 from .._mirror import mirror
-from .._patches import is_original
 from .._plan import Plan
 from .._stand_in import stands_in_for
 from ..transforms.transforms import Compose

@@ -4,8 +4,8 @@ from typing import Any
 
 from paddle.vision.transforms import Compose as StockCompose
 
+from ..._libraries import is_original
 from .._mirror import mirror
-from .._patches import is_original
 from .._plan import Plan
 from .._stand_in import stands_in_for
 

@@ -106,7 +106,7 @@ class Draws:
         with self._opening_step(0):
             if self._seeded:
                 self._seed()
-            self._source: Iterator[Any] = iter(self._sampling.sampler)
+            self._source: Iterator[Any] = self._sampling.iterate(self._sampling.sampler)
 
     def next(self, noted: bool = True) -> Any:
         """A batch of indices, or END."""

@@ -5,7 +5,7 @@ import functools
 import itertools
 import numbers
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -50,6 +50,7 @@ class Sampling:
     stream_rank: int | None = None  # which part a stream says that it has
     dealer: Dealer | None = None
     needs_epoch: bool = False  # a stream that must be told each epoch, and not just by set_epoch
+    iterate: Callable[[Any], Iterator[Any]] = iter  # or a quicker way to the same draws
 
     def _counter(self) -> Any:
         for layer in self.layers:
