@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 
 from feedline import _core
-from feedline.model import FlatBatch, Generators, Job, derive, generators
+from feedline.base import reports
+from feedline.model import FlatBatch, Generators, Job, derive, digests, generators
 from feedline.model.messages import Fetch
+from feedline.worker.bookmarks import Bookmarks
 
 # Looking at a generator takes up to 0.1 ms, so only so many looks are made between samples.
 _LOOKS_BETWEEN_SAMPLES = 256
+
+Load = Callable[[Fetch], FlatBatch | None]
 
 
 class _FirstDraw(Exception):
@@ -22,6 +27,9 @@ class BatchSeeds:
     A dataset may build an order from such a generator on first use, and that order must be equal in
     all workers. So the first draw is from the state that the user gave it, and its sample is
     thrown away. Generators that were equal get equal seeds.
+
+    A dataset that reads on from an iterator would lose the samples that are thrown away, so it is
+    refused.
     """
 
     def __init__(self, job: Job, fetcher: _core.Fetcher) -> None:
@@ -34,6 +42,9 @@ class BatchSeeds:
         self._names: dict[str, str] = {}
         self._unseeded: set[str] = set()  # held ones that the user has given no seed
         self._looks_left = _LOOKS_BETWEEN_SAMPLES
+        self._watches_samples = False  # whether this attempt looks after each of its samples
+        self._checked = 0  # how many it has looked after
+        self._first_drawn: list[str] = []  # the generators for which a batch was last begun again
 
     @contextlib.contextmanager
     def around_init(self) -> Iterator[None]:
@@ -46,17 +57,62 @@ class BatchSeeds:
         seeded = {name: each for name, each in self._generators.globals.items() if name in touched}
         self._unused = self._generators.held | seeded
 
-    def load(self, task: Fetch, load: Callable[[Fetch], FlatBatch | None]) -> FlatBatch | None:
+    def load(self, task: Fetch, load: Load) -> FlatBatch | None:
+        with contextlib.suppress(_FirstDraw):
+            return self._attempt(task, load)
+        return self._load_again(task, load)
+
+    def _attempt(
+        self, task: Fetch, load: Load, after_sample: Callable[[], None] | None = None
+    ) -> FlatBatch | None:
+        self._seed(task)
+        self._checked = 0
+        self._watches_samples = 0 < len(self._unused) <= self._looks_left
+        own = self._check_sample if self._watches_samples else None
+        self._fetcher.after_sample = after_sample or own
+        try:
+            return load(task)
+        finally:
+            self._fetcher.after_sample = None  # a cycle that the collector could not see
+            self._check()
+
+    def _load_again(self, task: Fetch, load: Load) -> FlatBatch | None:
+        """Loads a batch that was given up, and makes sure that the dataset has not read on.
+
+        An indexed dataset is back at the same places in its files once it has given the same
+        samples again. Only one that is not gets the slower test.
+        """
         while True:
-            self._seed(task)
-            watches_samples = 0 < len(self._unused) <= self._looks_left
-            self._fetcher.after_sample = self._check if watches_samples else None
             with contextlib.suppress(_FirstDraw):
-                try:
-                    return load(task)
-                finally:
-                    self._fetcher.after_sample = None  # a cycle that the collector could not see
-                    self._check()
+                batch, has_moved = self._retrace(task, load)
+                break
+        if has_moved:
+            self._require_repeat(task, load, batch)
+        return batch
+
+    def _retrace(self, task: Fetch, load: Load) -> tuple[FlatBatch | None, bool]:
+        """Also says whether the readers had moved, as of the sample that ended the last attempt."""
+        bookmarks, given_up_at = Bookmarks(self._job.dataset), self._checked
+        samples, moved = itertools.count(1), list[bool]()
+
+        def after_sample() -> None:
+            if next(samples) == given_up_at:
+                moved.append(bookmarks.have_moved())
+            if self._watches_samples:
+                self._check_sample()
+
+        batch = self._attempt(task, load, after_sample)
+        return batch, moved[0] if moved else bookmarks.have_moved()
+
+    def _require_repeat(self, task: Fetch, load: Load, batch: FlatBatch | None) -> None:
+        """Raises if the same indices and seeds make the dataset read on and give another batch."""
+        bookmarks, expected = Bookmarks(self._job.dataset), _digest(batch)
+        try:
+            repeats = _digest(self._attempt(task, load)) == expected
+        except Exception as error:  # its reader has run out, for example
+            raise reports.dataset_reads_on(self._first_drawn) from error
+        if not repeats and bookmarks.have_moved():
+            raise reports.dataset_reads_on(self._first_drawn)
 
     def spoiled(self) -> bool:
         """Whether samples that were loaded together must be loaded again. `load` sees to that."""
@@ -80,9 +136,18 @@ class BatchSeeds:
                 generator.seed(derive(self._key[0], self._names[path]))
         self._states = {name: each.fingerprint() for name, each in self._unused.items()}
 
+    def _check_sample(self) -> None:
+        self._checked += 1
+        self._check()
+
     def _check(self) -> None:
         self._looks_left -= len(self._unused)
         drawn = {n for n, each in self._unused.items() if each.fingerprint() != self._states[n]}
         if drawn:
             self._unused = {n: each for n, each in self._unused.items() if n not in drawn}
+            self._first_drawn = sorted(drawn)
             raise _FirstDraw
+
+
+def _digest(batch: FlatBatch | None) -> int | None:
+    return None if batch is None else digests.with_batch(0, batch, 0)

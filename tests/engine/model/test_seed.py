@@ -1,4 +1,5 @@
 import functools
+import itertools
 import random
 import sys
 import threading
@@ -14,6 +15,7 @@ from paddle_ext.io import (
     BatchSampler,
     DataLoader,
     DistributedBatchSampler,
+    LoaderError,
     SubsetRandomSampler,
     WorkerTimeout,
 )
@@ -318,3 +320,55 @@ def test_ranks_keep_their_global_generators_equal_or_different():
         run(source, PADDLE_TRAINERS_NUM="2", PADDLE_TRAINER_ID=rank).stdout.split() for rank in "01"
     )
     assert [a == b for a, b in zip(first, second, strict=True)] == [True] * 4 + [False] * 4
+
+
+def reading_on(kind, file):
+    """A function that gives the next record at each call."""
+    reader = {
+        "iterator": lambda: iter(range(99)),
+        "short iterator": lambda: iter(range(5)),
+        "generator": lambda: (int(line) for line in file),
+        "map": lambda: map(int, file),
+        "next(file)": lambda: file,
+        "queue": lambda: list(range(99)),
+    }.get(kind, lambda: None)()
+    if kind == "readline":
+        return lambda: int(file.readline())
+    return reader.pop if kind == "queue" else lambda: int(next(reader))
+
+
+@pytest.mark.parametrize("drawer", ["sample", "collate_fn"])
+@pytest.mark.parametrize(
+    "kind", ["iterator", "short iterator", "generator", "map", "next(file)", "readline", "queue"]
+)
+def test_a_dataset_that_reads_on_is_refused_where_it_would_lose_records(tmp_path, kind, drawer):
+    (tmp_path / "lines").write_text("".join(f"{number}\n" for number in range(99)))
+    with open(tmp_path / "lines") as file:
+        read, rng = reading_on(kind, file), random.Random(0)
+        if drawer == "sample":
+            dataset, options = Samples(lambda _: (read(), rng.random())), {"batch_size": 4}
+        else:
+            dataset = Samples(lambda _: read())
+            options = {"batch_size": 2, "collate_fn": lambda records: (records, rng.random())}
+        with pytest.raises(LoaderError, match=r"(?s)would lose records.*rng.*IterableDataset"):
+            list(DataLoader(dataset, seed=0, num_workers=int(kind == "iterator"), **options))
+
+
+@pytest.mark.parametrize("reads_at_random", [False, True])
+def test_a_dataset_that_only_keeps_things_between_samples_is_not_refused(tmp_path, reads_at_random):
+    (tmp_path / "bytes").write_bytes(bytes(range(99)))
+    rng, calls, log, memo = random.Random(0), itertools.count(), [], {}
+    unread = iter(range(8))
+
+    def sample(index):
+        if not memo:
+            memo.update(file=open(tmp_path / "bytes", "rb"), order=list(unread))  # noqa: SIM115
+        log.append(index)
+        offset = rng.randrange(99)
+        memo["file"].seek(offset if reads_at_random else memo["order"][index])
+        return next(calls), memo["file"].read(1)[0]
+
+    batches = list(DataLoader(Samples(sample), batch_size=4, seed=0))
+    memo["file"].close()
+    assert values(batches[:1]) == [1, 2, 3, 4]
+    assert log == [0, *[0, 1, 2, 3] * (2 if reads_at_random else 1), 4, 5, 6, 7]

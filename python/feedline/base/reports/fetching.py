@@ -31,6 +31,17 @@ def event_loop_waits_for_itself() -> LoaderError:
     )
 
 
+def dataset_reads_on(generators: list[str]) -> LoaderError:
+    return curable(
+        LoaderError,
+        "seed would lose records of this dataset. It reads on from an iterator, a file or a queue,"
+        " so the same indices give other samples each time. And the first batch that draws from a"
+        f" generator of its own ({', '.join(generators)}) has to be loaded twice.",
+        "Make it an IterableDataset, or let the index choose the record. Or draw from np.random in"
+        f" place of that generator, or leave out {option('seed')}.",
+    )
+
+
 def concurrent_draws(generators: list[str]) -> ValueError:
     return curable(
         ValueError,
