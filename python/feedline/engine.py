@@ -26,6 +26,7 @@ class Engine:
         self._caches = LoaderCaches()
         self._cursor: Cursor | None = None
         self._cursor_is_used = False  # whether an epoch has been started from it
+        self._resumed: Cursor | None = None  # from a state within an epoch, until the next epoch
         self._forget_workers()
 
     def _forget_workers(self) -> None:
@@ -47,6 +48,10 @@ class Engine:
         except Exception as error:
             reports.log.error(reports.epoch_failed(error))
             raise
+        if self._resumed and self._resumed is not cursor:
+            if cursor.starts_over(self._resumed, sampling):
+                reports.log.warning(reports.resume_was_spent(self._resumed.epoch))
+            self._resumed = None
         self._cursor, self._cursor_is_used = cursor, True
         return Epoch(crew, cursor, job.policy, self.stats)
 
@@ -57,6 +62,8 @@ class Engine:
             cursor = cursor.following(job, sampling) if cursor.begun else cursor
             cursor.pin(epoch)
             sampling.tell_epoch(epoch)
+        if not self._cursor_is_used and cursor is not self._cursor:
+            self._resumed = None  # the program has chosen another epoch over the restored one
         self._cursor, self._cursor_is_used = cursor, False
 
     def state(self, job: Job, sampling: Sampling) -> dict[str, Any]:
@@ -74,6 +81,7 @@ class Engine:
             raise
         self._stop_persistent()
         self._cursor, self._cursor_is_used = cursor, False
+        self._resumed = cursor if cursor.begun else None
 
     def _cursor_for(self, job: Job, sampling: Sampling, moves_on: bool) -> Cursor:
         cursor = self._cursor or state.new_cursor(job)

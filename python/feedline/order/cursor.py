@@ -76,6 +76,12 @@ class Cursor(abc.ABC):
         self.skipped, self._sampler_epoch = state["skipped"], state["sampler_epoch"]
         self._salts, self._first_format = state["salts"], state["first_format"]
 
+    def starts_over(self, earlier: "Cursor", sampling: Sampling) -> bool:
+        """Whether this begun epoch is one that `earlier` has left unfinished."""
+        deals_by_epoch = sampling.dealer is not None and getattr(sampling.sampler, "shuffle", False)
+        same_order = deals_by_epoch and self._sampler_epoch == earlier._sampler_epoch
+        return not earlier.finished and (self.epoch == earlier.epoch or same_order)
+
     def count_skipped(self, samples: int) -> None:
         self.skipped += samples
 

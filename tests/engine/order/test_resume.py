@@ -492,3 +492,34 @@ def test_a_stream_whose_state_cannot_be_read_loads_and_is_replayed():
     next(iter(first))
     second.set_state_dict(first.state_dict())
     assert values(second) == list(range(1, 8))
+
+
+@pytest.mark.parametrize("setter", ["loader", "sampler"])
+def test_a_resume_that_is_spent_on_a_look_is_logged(caplog, setter):
+    def make():
+        sampler = DistributedBatchSampler(range(8), 2, shuffle=True)
+        return DataLoader(range(8), batch_sampler=sampler)
+
+    saved = make()
+    next(iter(saved))
+
+    def lines(*steps):
+        """Each step is an epoch's number, "look", "run" or "restore"."""
+        loader = make()
+        actions = {
+            "look": lambda: next(iter(loader)),
+            "run": lambda: list(loader),
+            "restore": lambda: loader.set_state_dict(saved.state_dict()),
+        }
+        caplog.clear()
+        for step in steps:
+            if step in actions:
+                actions[step]()
+            else:
+                (loader if setter == "loader" else loader.batch_sampler).set_epoch(step)
+        return caplog.text.count("from before the save come again")
+
+    assert lines("restore", "look", 0, "run", 0, "run") == 1
+    assert lines("look", "restore", 0, "run", 1, "run") == 0
+    assert lines("restore", 0, "look", 1, "look", "look") == 0
+    assert lines("restore", "look", "restore", 0, "run", 0, "run") == 0

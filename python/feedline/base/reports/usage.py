@@ -98,6 +98,14 @@ def state_was_changed() -> ValueError:
     )
 
 
+def resume_was_spent(epoch: int) -> str:
+    return (
+        f"Epoch {epoch} starts from its beginning, so the samples from before the save come again."
+        " Only the first iter(loader) after set_state_dict resumes, and that one was left"
+        " unfinished. To look at a batch, do so before set_state_dict."
+    )
+
+
 def state_has_no_taker(owner: str) -> ValueError:
     return ValueError(
         f"The state holds the {owner}'s own, but this {owner} lacks state_dict with set_state_dict"
