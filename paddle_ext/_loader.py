@@ -87,7 +87,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         ray_options: Options of the actors under start_method="ray", such as {"num_cpus": 2}.
     """
 
-    _succession: Succession | None = None  # only under a seed from outside
+    _succession: Succession | None = None  # only under a seed
 
     def __init__(
         self,
@@ -202,7 +202,7 @@ class DataLoader(StockDataLoader, metaclass=_StandsForStock):
         """Makes the next `iter()` continue where `state` was taken."""
         engine_of(self).restore(state, job_of(self), _sampling.describe(self))
         if self._succession:
-            self._succession.note_chosen(int(state["epoch"]))
+            self._succession.note_restored(int(state["epoch"]))
 
     @_without_internals
     def set_epoch(self, epoch: int) -> None:

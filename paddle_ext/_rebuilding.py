@@ -3,23 +3,26 @@
 Under a seed, the order and the random draws follow from the epoch's number, and a new loader starts
 at 0. A script that gets its seed from outside cannot know that. So there, a new loader that may
 shuffle goes on from the one that the same code built before, as if `set_epoch` had been called.
+A script that passes the seed itself keeps the epochs that it asks for, and is told if they repeat.
 """
 
 import collections
 import contextlib
-from collections.abc import Hashable
 from typing import Any
 
 from feedline import Engine, Job, Sampling, reports
 
-from ._calls import ENGINE, callers
+from ._calls import ENGINE, Call, callers
 
 # A second start at epoch 0 may be training after a look at one batch, so the third is logged.
-_STARTS_TO_WARN_AT = 3
+_REPEATS_TO_WARN_AT = 2
 
 # For each succession of loaders: the epoch at which its next loader is to start.
-_next_epochs: dict[Hashable, int] = {}
-_starts_at_0 = collections.Counter[Hashable]()
+# The keys are hashes, so that a script which gives each loader another seed piles up no stacks.
+_next_epochs: dict[int, int] = {}
+_repeats = collections.Counter[int]()
+# For each kind of loader: the succession that has last been given a stored state.
+_restored: dict[int, int] = {}
 
 
 class Succession:
@@ -30,16 +33,23 @@ class Succession:
     side all start alike. Nothing depends on when an older loader is collected.
     """
 
-    def __init__(self, key: Hashable) -> None:
-        self._key = key
-        self._epoch = _next_epochs.get(key, 0)  # the number of this loader's next epoch
+    def __init__(self, kind: int, stack: tuple[Call, ...], goes_on: bool) -> None:
+        """`kind` stands for the options and the dataset."""
+        self._kind, self._key = kind, hash((kind, stack))
+        # A script may restore one loader before its loop, and build the later ones inside it.
+        before = self._key if self._key in _next_epochs else _restored.get(kind, self._key)
+        reached = _next_epochs.get(before, 0)
+        self._epoch = reached if goes_on else 0  # the number of this loader's next epoch
         self._is_new = True
-        self._may_go_on = True  # until the script has chosen, or been told, where it starts
+        self._may_go_on = goes_on  # until the script has chosen, or been told, where it starts
+        # Under the script's own seed, loaders that each run several epochs are trials or folds,
+        # which are meant to start alike.
+        self._may_repeat = self._key in _next_epochs and (goes_on or reached == 1)
 
     @classmethod
     def of(cls, loader: Any, job: Job) -> "Succession | None":
-        """For a loader that is being made. None unless its seed comes from outside."""
-        if job.options.seed is None or "seed" in loader._extra_options:
+        """For a loader that is being made. None unless it has a seed."""
+        if job.options.seed is None:
             return None
         stack = callers()
         # If a dataset makes loaders, how many one worker has made depends on the number of workers.
@@ -48,7 +58,8 @@ class Succession:
         length = None
         with contextlib.suppress(Exception):  # base classes have a __len__ that raises
             length = None if job.iterable else len(loader.dataset)
-        return cls((stack, repr(job.options), type(loader.dataset).__qualname__, length))
+        kind = hash((repr(job.options), type(loader.dataset).__qualname__, length))
+        return cls(kind, stack, goes_on="seed" not in loader._extra_options)
 
     def note_state_read(self) -> None:
         """A state from before the first `iter()` says epoch 0, and that must then be true."""
@@ -56,9 +67,13 @@ class Succession:
             self._epoch, self._may_go_on = 0, False
 
     def note_chosen(self, epoch: int) -> None:
-        """The script has chosen the next epoch, with `set_epoch` or `set_state_dict`."""
+        """The script has chosen the next epoch, with `set_epoch`."""
         self._epoch = _next_epochs[self._key] = epoch
-        self._may_go_on = False
+        self._may_go_on = self._may_repeat = False
+
+    def note_restored(self, epoch: int) -> None:
+        self.note_chosen(epoch)
+        _restored[self._kind] = self._key
 
     def begin(self, engine: Engine, job: Job, sampling: Sampling) -> None:
         """Called just before each epoch begins."""
@@ -75,9 +90,11 @@ class Succession:
         self._epoch = _next_epochs[self._key] = self._epoch + 1
 
     def _note_start(self, epoch: int | None) -> None:
-        if epoch == 0:
-            _starts_at_0[self._key] += 1
-            if _starts_at_0[self._key] == _STARTS_TO_WARN_AT:
+        """Counts the repeats of epoch 0 that come in a row, and logs them once."""
+        if _repeats[self._key] < _REPEATS_TO_WARN_AT:
+            repeats = epoch == 0 and self._may_repeat
+            _repeats[self._key] = _repeats[self._key] + 1 if repeats else 0
+            if _repeats[self._key] == _REPEATS_TO_WARN_AT:
                 reports.log.warning(reports.rebuilt_under_a_seed())
 
 

@@ -1,5 +1,6 @@
-"""Loaders that a script builds anew for each epoch, under a seed from outside."""
+"""Loaders that a script builds anew for each epoch, under a seed."""
 
+from paddle_ext.io import DataLoader, DistributedBatchSampler
 from support.scripts import run
 
 PRELUDE = """
@@ -79,3 +80,48 @@ def test_rebuilt_loaders_go_on_from_a_restored_state_or_a_chosen_epoch():
     assert go_on(lambda it: it.set_state_dict(json.loads(states[-1]))) == whole[2:]
     assert go_on(lambda it: it.set_epoch(2)) == whole[2:]
     """)
+
+
+def test_a_resume_is_exact_though_other_code_builds_the_restored_loader():
+    run(f"""{PRELUDE}
+    class Shuffling:
+        def __iter__(self):
+            return ([index] for index in random.sample(range(6), 6))
+    for make in (shuffled, lambda: DataLoader(noisy(6), batch_sampler=Shuffling())):
+        whole = []
+        for number in range(4):
+            whole.append([])
+            for step, batch in enumerate(loader := make()):
+                whole[-1].append(batch.tolist())
+                if (number, step) == (1, 0):
+                    state = json.dumps(loader.state_dict())
+        restored = make()
+        restored.set_state_dict(json.loads(state))
+        assert epoch(restored) == whole[1][1:]
+        assert [epoch(make()) for _ in range(2)] == whole[2:]
+    """)
+
+
+def test_epochs_that_repeat_under_the_scripts_own_seed_are_logged_once(caplog):
+    def lines(seed, epochs=1, choose=None):
+        caplog.clear()
+        for number in range(5):
+            loader = DataLoader(range(4), shuffle=True, seed=seed(number))
+            if choose:
+                loader.set_epoch(choose(number))
+            for _ in range(epochs):
+                list(loader)
+        return caplog.text.count("built several times")
+
+    assert lines(lambda _: 0) == 1
+    assert lines(lambda number: number) == 0
+    assert lines(lambda _: 0, epochs=2) == 0
+    assert lines(lambda _: 0, choose=lambda number: number) == 0
+    assert lines(lambda _: 0, choose=lambda _: 0) == 0
+    for number in [0, 1] * 3:  # three trials
+        sampler = DistributedBatchSampler(range(4), 2, shuffle=True)
+        sampler.set_epoch(number)
+        list(DataLoader(range(4), batch_sampler=sampler, seed=0))
+    for side_by_side in [DataLoader(range(4), shuffle=True, seed=0) for _ in range(5)]:
+        list(side_by_side)
+    assert "built several times" not in caplog.text
