@@ -179,6 +179,8 @@ class Memo:
             cache.count(False)
             if isinstance(error, owners.Restless):
                 cache.tell(Topic.ATTRIBUTE, reports.state_keeps_changing(self._what, str(error)))
+            elif isinstance(error, owners.Unreadable):
+                cache.tell(Topic.ATTRIBUTE, reports.state_not_comparable(self._what, *error.args))
             else:
                 cache.tell(Topic.ARGUMENT, reports.argument_not_cacheable(self._what, error))
             return None, Miss(None)

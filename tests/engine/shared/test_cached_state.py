@@ -1,5 +1,6 @@
 """A cached call gives what the plain call gives, wherever the state that it reads may lie."""
 
+import asyncio
 import functools
 import io
 import os
@@ -200,3 +201,36 @@ def test_sentinels_and_gradient_flags_are_told_apart():
     flag = cached(lambda tensor: tensor.stop_gradient)
     for stop in (True, False):
         assert flag(paddle.to_tensor([1.0], stop_gradient=stop)) is stop
+
+
+def test_an_async_connection_that_is_opened_on_first_use_does_not_stop_hits():
+    class Remote:
+        connection = None
+
+        def __len__(self):
+            return 12
+
+        @shared_cache("1MB")
+        async def __getitem__(self, index):
+            loop = asyncio.get_running_loop()
+            if self.connection is None:
+                self.connection = asyncio.StreamReader(), loop.create_future()
+            # It arrives between two calls, as a server's keep-alive does.
+            loop.call_soon(loop.call_soon, self.connection[0].feed_data, b"ping")
+            await asyncio.sleep(0)
+            return index
+
+    loader = DataLoader(Remote(), batch_size=2, num_workers=2)
+    assert values(loader) == values(loader) == list(range(12))
+    assert Remote.__getitem__.stats()["hits"] == 12
+
+
+def test_an_attribute_that_cannot_be_compared_is_named(caplog):
+    class Owner:
+        read = cached(lambda self: len(self.items))
+
+    owner = Owner()
+    owner.items = []
+    owner.items.append(owner.items)
+    assert [owner.read(), owner.read()] == [1, 1]
+    assert caplog.text.count("calls that read self.items, which cannot be compared") == 1

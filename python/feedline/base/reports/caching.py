@@ -59,6 +59,13 @@ def attribute_not_cacheable(what: str, attribute: str) -> str:
     )
 
 
+def state_not_comparable(what: str, name: str, why: str) -> str:
+    return (
+        f"{what} is skipped for calls that read {name}, which cannot be compared ({why})."
+        " Cache a function of plain values."
+    )
+
+
 def state_keeps_changing(what: str, name: str) -> str:
     return (
         f"{what} is skipped for calls that change {name}, which they may also read."

@@ -88,6 +88,8 @@ class Hasher:
         try:
             if type(value) is object:
                 raise TypeError("a plain object() is known only by its identity")
+            if kinds.is_event_loop(value):
+                raise TypeError("an event loop is known only by its identity")
             if kinds.is_image(value):
                 return tuple, (("image", *kinds.image_parts(value)),)
             reducer = copyreg.dispatch_table.get(type(value))

@@ -24,15 +24,34 @@ def is_tensor(kind: type) -> bool:
 
 def attributes(value: Any) -> dict[str, Any] | None:
     """Its `__dict__`, without asking a `__getattr__` for it."""
-    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+    try:
+        return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+    except AttributeError:  # asyncio's compiled Future has one, and does not show it
+        return None
 
 
 def namespaces(holder: type | ModuleType) -> list[dict[str, Any]]:
     """The dictionaries in which a class or a module may keep settings."""
     if isinstance(holder, type):
         return [gc.get_referents(vars(base))[0] for base in holder.__mro__ if not is_known(base)]
-    is_installed = "-packages/" in str(vars(holder).get("__file__"))
-    return [] if is_installed or holder.__name__.partition(".")[0] in _KNOWN else [vars(holder)]
+    return [] if _is_library(holder) else [vars(holder)]
+
+
+def _is_library(module: ModuleType) -> bool:
+    is_installed = "-packages/" in str(vars(module).get("__file__"))
+    return is_installed or module.__name__.partition(".")[0] in _KNOWN
+
+
+def is_event_loop(value: Any) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get("asyncio"), "AbstractEventLoop", ()))
+
+
+def is_async_client(value: Any) -> bool:
+    """Whether it is a library's object on an event loop, which may change it between calls."""
+    module = sys.modules.get(str(type(value).__module__))
+    if module is None or type(value).__module__ == "builtins" or not _is_library(module):
+        return False
+    return any(map(is_event_loop, [*gc.get_referents(value), *(attributes(value) or {}).values()]))
 
 
 def settings(holder: type | ModuleType) -> list[tuple[str, Any]]:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.base import reports
 from feedline.shared.calls import keys, kinds
 from feedline.shared.calls.attributes import Uses, uses_of
 from feedline.shared.calls.watch import Watch
@@ -31,6 +32,10 @@ _WHOLES = list, tuple, dict, set, np.ndarray, type, ModuleType
 
 class Restless(Exception):
     """The calls keep changing the attribute that this names, so no key would come up again."""
+
+
+class Unreadable(Exception):
+    """An attribute cannot be hashed. The arguments are its name, and why."""
 
 
 class _Seen(NamedTuple):
@@ -154,21 +159,23 @@ class Method:
         if earlier and earlier.value is value and (not earlier.watch or earlier.watch.holds()):
             return earlier.digest
         if name in table.failed:
-            raise ValueError(table.failed[name])
+            raise Unreadable(_shown(name, owner), table.failed[name])
+        is_assigned = (self._variable if owner is None else name) in uses.assigned
+        is_replaced = earlier is not None and (earlier.is_handle or earlier.value is not value)
+        is_opened = is_replaced and is_assigned and bool(table.calls)
         try:
-            seen, unpicklable, is_new = _look_at(value, earlier, counts)
-        except (ValueError, RecursionError) as error:  # such as a list that holds itself
-            table.failed[name] = str(error)
-            raise
+            seen, unpicklable, is_new = _look_at(value, earlier, counts, is_opened)
+        except Exception as error:
+            if isinstance(error, ValueError | RecursionError):  # such as a list that holds itself
+                table.failed[name] = reports.with_type(error)
+            raise Unreadable(_shown(name, owner), reports.with_type(error)) from error
         # A call may open a file on first use, and note the pid that it did so in. Neither may
         # change the key, so such an attribute keeps the digest of the value that it replaced.
         is_handle = unpicklable or (type(value) is int and value == os.getpid())
-        is_assigned = (self._variable if owner is None else name) in uses.assigned
-        is_opened = earlier and (earlier.is_handle or earlier.value is not value)
-        if earlier and is_handle and is_assigned and is_opened and table.calls:
+        if earlier and is_handle and is_opened:
             seen = seen._replace(digest=earlier.digest, is_handle=True)
         elif is_new:
-            self._on_new_token(name if owner is None else f"self.{name}")
+            self._on_new_token(_shown(name, owner))
         if seen.watch and id(owner) in seen.watch.parts and not (seen.large or seen.is_handle):
             table.seen.pop((name, counts), None)  # remembering it would keep its owner alive
         else:
@@ -176,7 +183,13 @@ class Method:
         return seen.digest
 
 
-def _look_at(value: Any, earlier: _Seen | None, counts: bool) -> tuple[_Seen, bool, bool]:
+def _shown(name: str, owner: Any) -> str:
+    return name if owner is None else f"self.{name}"
+
+
+def _look_at(
+    value: Any, earlier: _Seen | None, counts: bool, is_opened: bool
+) -> tuple[_Seen, bool, bool]:
     """Hashes a value. Also says if a part of it is unpicklable, and if such a part is new."""
     if type(value) in keys.ATOMS:
         digest = _ABSENT if value is _ABSENT else keys.of_call((value,), {})
@@ -190,7 +203,7 @@ def _look_at(value: Any, earlier: _Seen | None, counts: bool) -> tuple[_Seen, bo
         is_setting = isinstance(part, SynchronizedBase) and not counts
         return token + (bytes(part.get_obj()) if is_setting else b"")
 
-    watch, large = Watch(value), {}
+    watch, large = Watch(value, is_opened), {}
     for number, glance in watch.large.items():
         if earlier and earlier.watch and earlier.watch.large.get(number) == glance:
             large[number] = earlier.large[number]

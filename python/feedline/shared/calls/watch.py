@@ -31,7 +31,8 @@ class Watch:
     at each such part, and `parts` has every part that was reached. Both are keyed by id.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, is_opened: bool = False) -> None:
+        """`is_opened` says that a call has made the value, so its connections do not count."""
         self.large: dict[int, Any] = {}
         self.parts: dict[int, Any] = {}
         self._holders: list[Any] = []  # these must go on referring to the same objects
@@ -45,6 +46,8 @@ class Watch:
             if type(part) in keys.ATOMS or id(part) in self.parts:
                 continue
             self.parts[id(part)] = part
+            if kinds.is_event_loop(part) or (is_opened and kinds.is_async_client(part)):
+                continue
             own = None if isinstance(part, type) else kinds.attributes(part)
             waiting.extend((each, each is own) for each in self._enter(part, is_namespace))
         self._dicts = [each for each in self._sized if isinstance(each, dict)]
