@@ -61,7 +61,7 @@ class Search {
     if (Py_REFCNT(object) > 1 && !seen_.insert(object).second) return;
     bool plain =
         PyDict_CheckExact(object) || PyList_CheckExact(object) || PyTuple_CheckExact(object);
-    if (!plain && is_instance(object, wanted_)) return found_.append(object);
+    if (!plain && is_instance(object, wanted_)) return report(found_, object);
     if (depth_ == kMostRecursion) return put_off_.push_back(object);
     ++depth_;
     enter(object);
@@ -72,13 +72,33 @@ class Search {
     if (PyList_CheckExact(object)) return enter_records(object);
     if (PyFunction_Check(object) && !through_modules_) return enter_function(object);
     bool is_code = PyModule_Check(object) || PyType_Check(object);
-    if (is_code && !through_modules_) return code_.append(object);
+    if (is_code && !through_modules_) return report(code_, object);
     if (PyArray_Check(object)) enter_array(as_array(object));
     if (!PyObject_IS_GC(object) || !Py_TYPE(object)->tp_traverse) return;
     auto meet_part = [](PyObject* part, void* search) {
       return static_cast<Search*>(search)->meet(part), 0;
     };
     Py_TYPE(object)->tp_traverse(object, meet_part, this);
+#if PY_VERSION_HEX >= 0x030D0000
+    if (PyDict_CheckExact(object)) enter_values_of_owner(object);
+#endif
+  }
+
+  // From Python 3.13, the values of `vars(x)` may lie in x, and the collector then sees them only
+  // there. Other dicts are left to the collector, whose order stored states rely on.
+  void enter_values_of_owner(PyObject* dict) {
+    // If x has the only reference, the search has come through x and has met the values.
+    if (Py_REFCNT(dict) == 1 || !reinterpret_cast<PyDictObject*>(dict)->ma_values) return;
+    auto stop = [](PyObject*, void*) { return 1; };
+    if (PyDict_Type.tp_traverse(dict, stop, nullptr)) return;
+    PyObject* value;
+    for (Py_ssize_t next = 0; PyDict_Next(dict, &next, nullptr, &value);) meet(value);
+  }
+
+  // A value of `vars(x)` can be met twice though it has one reference, so results are remembered.
+  void report(py::list& results, PyObject* object) {
+    seen_.insert(object);
+    results.append(object);
   }
 
   // Enters a list, and skips the tuples and dicts that the collector does not track, since those
@@ -92,7 +112,7 @@ class Search {
   }
 
   void enter_function(PyObject* object) {
-    code_.append(object);
+    report(code_, object);
     auto* function = reinterpret_cast<PyFunctionObject*>(object);
     for (PyObject* part : {function->func_closure, function->func_defaults,
                            function->func_kwdefaults, function->func_dict}) {

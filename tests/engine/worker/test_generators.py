@@ -11,6 +11,7 @@ import paddle
 import pytest
 from paddle.io import get_worker_info
 
+from feedline.model import holdings
 from paddle_ext.io import ConcatDataset, DataLoader
 from support.data import Samples, Stream, seed_everything, values
 from support.oracle import from_stock
@@ -175,3 +176,21 @@ def test_left_alone_in_a_stream_and_in_a_lone_persistent_worker():
     assert two_epochs(rng.random, num_workers=1, persistent_workers=True) == expected
     stream = Stream(lambda _: (rng.random(), get_worker_info().id))
     assert values(DataLoader(stream, num_workers=2)) == list(np.repeat(expected[:4], 2))
+
+
+def test_one_that_is_held_through_vars_is_found_once_and_in_order():
+    class Settings:
+        def __init__(self):
+            self.first, self.more = random.Random(0), [random.Random(1)]
+
+    def found(roots):
+        return [each.random() for each in holdings.held_by(roots, (random.Random,))]
+
+    for hold in (
+        lambda owner: [vars(owner)],
+        lambda owner: [[vars(owner)]],
+        lambda owner: [vars(owner), owner],
+        lambda owner: [owner, vars(owner)],
+    ):
+        owner = Settings()
+        assert found(hold(owner)) == [random.Random(seed).random() for seed in (0, 1)]
