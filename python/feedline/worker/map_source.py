@@ -3,6 +3,7 @@
 import numbers
 from contextlib import nullcontext
 
+from feedline.base import Phase
 from feedline.model import FlatBatch
 from feedline.model.messages import Fetch
 from feedline.worker.batch_seeds import BatchSeeds
@@ -30,6 +31,7 @@ class MapSource(Source):
             self._seeds = Divergence(job, self._identity, collator)
         with self._seeds.around_init() if self._seeds and self._has_init else nullcontext():
             self._run_init()
+        self._status.phase = Phase.BOOT  # what fails from here on is not worker_init_fn's doing
         reader = job.framework.reader(job.dataset)
         spoiled = self._seeds.spoiled if self._seeds else bool
         parts = reader, collator, self._status, self._tell, spoiled

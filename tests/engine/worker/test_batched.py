@@ -193,3 +193,10 @@ def test_a_call_that_is_given_up_leaves_no_trace_in_the_draws(options):
         return values(DataLoader(dataset, batch_size=4, max_skipped=1, **options))
 
     assert load(Many(draw)) == load(ChangesOne(draw))
+
+
+def test_a_failure_in_choosing_how_to_read_is_not_blamed_on_worker_init_fn():
+    subset = Subset(Many(), [0])
+    with pytest.raises(AttributeError) as caught:
+        list(DataLoader(subset, num_workers=1, worker_init_fn=lambda _: delattr(subset, "dataset")))
+    assert "caught AttributeError while starting" in report(caught.value)
