@@ -108,6 +108,16 @@ class Node:
     def unplug(self):
         ip(f"link set {self.name} down")
 
+    @contextlib.contextmanager
+    def throttled(self, rate):
+        """Limits what it can send, to a rate such as "100mbit"."""
+        queue = f"nsenter -t {self._process.pid} -n tc qdisc %s dev eth0 root"
+        subprocess.run(f"{queue % 'add'} tbf rate {rate} burst 256kb latency 20ms".split(), check=True)
+        try:
+            yield
+        finally:
+            subprocess.run((queue % "del").split(), check=True)
+
     def kill(self):
         if self._process.poll() is None:
             everything = self.processes()

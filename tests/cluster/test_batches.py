@@ -44,6 +44,13 @@ def third_fails(index):
     return 1 // (index % 3)
 
 
+def odd_arrays(index):
+    """Small batches share their calls, and every seventh is cut into slices."""
+    size = 400_000 if index % 7 == 0 else 2
+    dates = np.arange(size).astype("datetime64[D]")
+    return dates, np.full(size, str(index)), np.ones((0, 3)), np.array(index), ["text"] * size
+
+
 def test_the_same_bits_as_fork(tmp_path):
     """One test, so that its loaders share their actors."""
     Point = collections.namedtuple("Point", "x y")
@@ -62,6 +69,7 @@ def test_the_same_bits_as_fork(tmp_path):
         (Samples(lambda index: {"text": str(index), "at": Point(index, 0.5)}), shuffled),
         (Samples(lambda index: np.full(300_000, index)), shuffled | {"fetch_concurrency": 4}),
         (Samples(lambda index: np.arange(9_000_000) + index, 2), {}),  # it travels in pieces
+        (Samples(odd_arrays, 60), {"batch_size": None}),
         (SharedList({"number": number} for number in range(20)), shuffled),
         (Forgetful(), {"batch_size": 2}),
     ]

@@ -75,6 +75,12 @@ class TestOnHealthyNodes:
         loader = on_ray(dataset, num_workers=1, batch_size=None, ray_options=given)
         assert list(loader) == [[pair[1].name, None, "sent", "", "1"]]
 
+    def test_a_slow_link_is_blamed_and_not_the_dataset(self, pair):
+        there = {"resources": {pair[0].name: 1}}
+        dataset = Samples(lambda _: np.ones(20_000_000, np.uint8), 1)
+        with pair[0].throttled("40mbit"), pytest.raises(WorkerTimeout, match="over the network"):
+            list(on_ray(dataset, num_workers=1, timeout=1, ray_options=there))
+
     def test_too_few_cpus(self):
         with pytest.raises(LoaderError, match=r"(?s)too few free CPUs.*2 of 3 workers.*needs 3"):
             list(on_ray(Samples(int), num_workers=3, ray_options={"num_cpus": 3}))

@@ -4,12 +4,14 @@ import statistics
 import time
 
 import numpy as np
+import psutil
 import pytest
 import ray
 
 from paddle_ext.io import DataLoader
+from support.leftovers import wait_until
 
-TURNS = 5
+TURNS = 3
 WORKERS = 2
 
 
@@ -30,7 +32,7 @@ class Tokens:
     batch_size = 32
 
     def __len__(self):
-        return 64_000
+        return 192_000
 
     def __getitem__(self, index):
         ids = np.full(128, index, np.int64)
@@ -59,7 +61,11 @@ def ray_data(dataset, batches_per_block):
 
 
 def measure(batches, dataset):
-    """Samples a second, and this process's CPU time a batch, with the start of workers left out."""
+    """Samples a second, and this process's CPU time a batch, with the start of workers left out.
+
+    The epochs are long, since batches that are made ahead before the clock starts count as well.
+    """
+    wait_until(lambda: psutil.cpu_percent(0.5) < 25, 20)  # Ray is busy for a while after an epoch
     labels, marks = [], []
     for batch in batches:
         labels += np.asarray(batch["label"]).tolist()
@@ -72,8 +78,8 @@ def measure(batches, dataset):
 @pytest.mark.parametrize(
     "name, dataset, block_sizes",
     [
-        ("uint8 images", Images(np.uint8, 6400), [4, 10]),
-        ("float32 images", Images(np.float32, 1920), [1, 4]),
+        ("uint8 images", Images(np.uint8, 25_600), [4, 10]),
+        ("float32 images", Images(np.float32, 5120), [1, 4]),
         ("token dicts", Tokens(), [20, 100]),
     ],
     ids=["uint8", "float32", "tokens"],

@@ -19,7 +19,9 @@ class Phase(enum.IntEnum):
     WRITE = 8
     FETCH_BATCH = 9  # in __getitems__
     FETCH_SEVERAL = 10  # waiting for a sample, while others are under way too
-    UNKNOWN = 11  # the worker's node cannot be asked; no worker sets this
+    # No worker sets these two. A pool on other machines does.
+    UNKNOWN = 11  # the worker's node cannot be asked
+    TRAVEL = 12  # the batch is made, and has not arrived
 
 
 class Location(NamedTuple):

@@ -5,11 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 from feedline.model.options import Options
 
-# Where any worker may take any batch, loading runs ahead of a slow one by up to this much.
+# Loading may run further ahead than prefetch_factor asks, by up to this much: where any worker may
+# take any batch, to get past a slow one; and for workers on other machines, to share calls.
 _LOOKAHEAD_BYTES = 256 << 20
 _LOOKAHEAD_BATCHES_PER_WORKER = 32
-# Loading runs ahead by up to this much for workers on other machines, which get tasks in turn.
-_TRAVELLING_BYTES = 96 << 20
 
 
 class Demand(NamedTuple):
@@ -52,12 +51,9 @@ class Policy:
         else:
             depth = options.prefetch_factor * demand.places + demand.buffered
         any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
-        looks_ahead = any_worker and not iterable and demand.stateless_sampler
-        # A call to another machine takes a millisecond, so quick batches must share one. Persistent
-        # workers would load the further batches after a break, and then draw differently.
+        # Persistent workers would load the further batches after a break, and then draw differently.
         remote = not (options.in_threads or options.in_processes or options.persistent_workers)
-        travels_ahead = remote and not iterable and demand.stateless_sampler
-        ahead_bytes = _LOOKAHEAD_BYTES if looks_ahead else _TRAVELLING_BYTES * travels_ahead
+        looks_ahead = (any_worker or remote) and not iterable and demand.stateless_sampler
         far = _LOOKAHEAD_BATCHES_PER_WORKER
         # As many samples wait as are under way, so that each that ends has a successor at once.
         samples = 0 if lockstep or options.fetch_concurrency == 1 else 2 * options.fetch_concurrency
@@ -73,8 +69,8 @@ class Policy:
             depth=depth,
             fills_at_start=not lockstep,
             samples_in_flight=samples,
-            most_depth=max(depth, max(workers, 1) * max(samples + 1, far * bool(ahead_bytes))),
-            lookahead_bytes=ahead_bytes,
+            most_depth=max(depth, max(workers, 1) * max(samples + 1, far * looks_ahead)),
+            lookahead_bytes=_LOOKAHEAD_BYTES * looks_ahead,
             most_queued=max(options.prefetch_factor, samples + 1) if any_worker else None,
             defers_draws=not (workers or seeded or samples),
             reseeds_copies=copied_again and not seeded and not iterable,

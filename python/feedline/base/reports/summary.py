@@ -81,6 +81,7 @@ def doing(at: Location) -> str:
         Phase.UNKNOWN: "while reading its stream"
         if at.indices is None
         else f"with {batch} to load",
+        Phase.TRAVEL: f"while sending {'a batch' if at.indices is None else batch} over the network",
     }[at.phase]
 
 
@@ -92,7 +93,7 @@ def suspects(at: Location) -> list[str]:
             " (see check_same_thread) and signal handlers are tied to the thread that made them."
             " Open such things on first use, or load in worker processes."
         ]
-    if at.node and at.phase is not Phase.UNKNOWN:
+    if at.node and at.phase not in (Phase.UNKNOWN, Phase.TRAVEL):
         return [
             "If it works on this machine, suspect that node. It needs the same modules, and the"
             " same files under the same paths. A runtime_env in ray_options can bring it code and"
@@ -126,6 +127,7 @@ def reproduce(at: Location) -> str:
         Phase.COLLATE: "Check those samples, and collate_fn if there is one.",
         Phase.WRITE: "Check the objects and arrays in that batch.",
         Phase.UNKNOWN: "Check that node, and the network between it and this machine.",
+        Phase.TRAVEL: "Check the network's speed. All the batches that are under way share it.",
     }.get(at.phase, "Look for threads, timers or other programs that act on the worker.")
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from feedline import _core
-from feedline.base import LoaderError, Location, reports
+from feedline.base import LoaderError, Location, Phase, reports
 from feedline.model import Job
 from feedline.pools.process import hygiene, processes, serve, shipped
 from feedline.pools.process.arena import Arena
@@ -71,9 +71,11 @@ class Foreman:
             shift.submit(first, tasks)
         return shift.listen(hoped) if shift and hoped else None
 
-    def inspect(self, key: int) -> Location | None:
-        shift = self._shift(key)
-        return shift.relay.inspect(0) if shift and shift.relay else None
+    def inspect(self, key: int, outcomes_read: int) -> Location | None:
+        if not ((shift := self._shift(key)) and shift.relay):
+            return None
+        at = shift.relay.inspect(0)
+        return at._replace(phase=Phase.TRAVEL) if shift.outcomes > outcomes_read else at
 
     def stack(self, key: int) -> list[str | None]:
         """In a list, since None stands for no answer."""

@@ -6,6 +6,7 @@ import functools
 import queue
 from concurrent import futures
 from time import monotonic
+from typing import Any
 
 import cloudpickle
 
@@ -108,21 +109,25 @@ class RayPool:
         for seat in self._seats.values() if seconds else ():
             if seat.held and seat.is_idle:
                 seat.send_held()
+        # Reading a reply asks for the next. Reading on until none is left could therefore keep the
+        # loop from a batch that it has long had.
         with contextlib.suppress(queue.Empty):
-            while True:
-                key, when, call = self._arrivals.get(timeout=seconds)
-                seconds = 0
-                if (worker := self._workers.get(key)) is not None:
-                    seat = self._seats[worker]
-                    news = seat.read(when, call)
-                    if news and self._was_lost_before_it_began(worker, seat):
-                        self._move(worker)
-                    else:
-                        events += [(worker, event) for event in news]
+            for _ in range(max(self._arrivals.qsize(), bool(seconds))):
+                events += self._read(*self._arrivals.get(timeout=seconds))
         if monotonic() > self._next_roll_call and self._seats:
             self._next_roll_call = monotonic() + _ROLL_CALL_SECONDS
             events += self._call_roll()
         return events
+
+    def _read(self, key: int, when: float, call: futures.Future[Any]) -> list[tuple[int, Event]]:
+        if (worker := self._workers.get(key)) is None:
+            return []
+        seat = self._seats[worker]
+        news = seat.read(when, call)
+        if news and self._was_lost_before_it_began(worker, seat):
+            self._move(worker)
+            return []
+        return [(worker, event) for event in news]
 
     def _was_lost_before_it_began(self, worker: int, seat: Seat) -> bool:
         """Its actor has died between epochs, or was placed on a node that had just died."""

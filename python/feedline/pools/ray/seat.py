@@ -116,6 +116,7 @@ class Seat:
             reply = pickle.loads(reply) if type(reply) is bytes else reply
             number, clock, image_stats, messages = reply
             self._early[number] = call, messages
+            events.append(Alive())  # also if it has to wait for an earlier reply
             if image_stats and number == max(self._early):
                 self.actor.image_stats[self._loader] = image_stats
             self._clock_offset = min(self._clock_offset, when - clock)
@@ -158,7 +159,8 @@ class Seat:
         return error or reports.crashed(at, None, "")
 
     def inspect(self) -> Location:
-        at: Location | None = None if self.failure else self.actor.ask("inspect", self.key)
+        read = self._tasks_sent + len(self.held) - len(self.unanswered)
+        at: Location | None = None if self.failure else self.actor.ask("inspect", self.key, read)
         if at is None:
             at = Location(Phase.UNKNOWN if self.heard else Phase.BOOT, pid=self._pid)
         self._pid = at.pid

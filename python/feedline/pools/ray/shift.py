@@ -61,6 +61,7 @@ class Shift:
         self.fault: Fault | None = None
         self._tasks: dict[int, Any] = {}  # still encoded, by number
         self._messages = queue.SimpleQueue[tuple[int, Any] | None]()  # each with its size
+        self.outcomes = 0  # how many the worker has given
         self._replies = 0
         self._depot = Depot()  # an empty one, until it begins
         self._listening = threading.Lock()
@@ -129,6 +130,7 @@ class Shift:
 
     def _pass_on(self, events: list[Any]) -> None:
         for event in events:
+            self.outcomes += type(event) is Parcel
             if type(event) is Fault:
                 self._fail(event)
             elif type(event) is not Parcel:

@@ -9,8 +9,8 @@ from feedline.pools.ray.surroundings import Surroundings
 
 # A call costs about a millisecond, so batches share one: as many as load in this time and fit in
 # these bytes.
-SHARED_CALL_SECONDS = 0.01
-SHARED_CALL_BYTES = 16 << 20
+SHARED_CALL_SECONDS = 0.04
+SHARED_CALL_BYTES = 20 << 20
 ACTOR_VARIABLES = {
     # Each of an actor's many threads would otherwise fault in memory of its own for its replies.
     "MALLOC_ARENA_MAX": "1",
