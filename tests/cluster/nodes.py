@@ -112,7 +112,9 @@ class Node:
     def throttled(self, rate):
         """Limits what it can send, to a rate such as "100mbit"."""
         queue = f"nsenter -t {self._process.pid} -n tc qdisc %s dev eth0 root"
-        subprocess.run(f"{queue % 'add'} tbf rate {rate} burst 256kb latency 20ms".split(), check=True)
+        subprocess.run(
+            f"{queue % 'add'} tbf rate {rate} burst 256kb latency 20ms".split(), check=True
+        )
         try:
             yield
         finally:

@@ -51,7 +51,7 @@ class Policy:
         else:
             depth = options.prefetch_factor * demand.places + demand.buffered
         any_worker = workers > 1 and (not options.in_order or (seeded and not iterable))
-        # Persistent workers would load the further batches after a break, and then draw differently.
+        # After a break, persistent workers would load the further batches and then draw otherwise.
         remote = not (options.in_threads or options.in_processes or options.persistent_workers)
         looks_ahead = (any_worker or remote) and not iterable and demand.stateless_sampler
         far = _LOOKAHEAD_BATCHES_PER_WORKER

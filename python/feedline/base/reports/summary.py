@@ -81,7 +81,7 @@ def doing(at: Location) -> str:
         Phase.UNKNOWN: "while reading its stream"
         if at.indices is None
         else f"with {batch} to load",
-        Phase.TRAVEL: f"while sending {'a batch' if at.indices is None else batch} over the network",
+        Phase.TRAVEL: "while a finished batch is on its way over the network",
     }[at.phase]
 
 

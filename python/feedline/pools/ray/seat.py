@@ -116,7 +116,8 @@ class Seat:
             reply = pickle.loads(reply) if type(reply) is bytes else reply
             number, clock, image_stats, messages = reply
             self._early[number] = call, messages
-            events.append(Alive())  # also if it has to wait for an earlier reply
+            if number != self._replies_read:
+                events.append(Alive())  # an earlier one is still travelling
             if image_stats and number == max(self._early):
                 self.actor.image_stats[self._loader] = image_stats
             self._clock_offset = min(self._clock_offset, when - clock)
