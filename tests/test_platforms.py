@@ -26,8 +26,9 @@ from support.scripts import python, run
 def test_every_way_in_refuses_paddle_2(tmp_path, arguments):
     (tmp_path / "paddle.py").write_text("__version__ = '2.6.2'")
     (tmp_path / "train.py").write_text("import paddle")
-    last_line = python(*arguments, cwd=tmp_path, expect=1).stderr.splitlines()[-1]
-    assert "2.6.2" in last_line and "3.0 to 3.3" in last_line and "own package index" in last_line
+    lines = python(*arguments, cwd=tmp_path, expect=1).stderr.splitlines()
+    ending = " ".join(lines[-3:])  # the doctor adds that it has found no loader
+    assert "2.6.2" in ending and "3.0 to 3.3" in ending and "own package index" in ending
 
 
 @pytest.mark.parametrize("version", ["0.0.0", "3.0.0-rc1", "3.4.0.dev20260101", "10.0.0"])
