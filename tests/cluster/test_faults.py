@@ -75,11 +75,14 @@ class TestOnHealthyNodes:
         loader = on_ray(dataset, num_workers=1, batch_size=None, ray_options=given)
         assert list(loader) == [[pair[1].name, None, "sent", "", "1"]]
 
-    def test_a_slow_link_is_blamed_and_not_the_dataset(self, pair):
+    @pytest.mark.parametrize("megabytes", [9, 20])
+    def test_a_slow_link_is_blamed_and_not_the_dataset(self, pair, megabytes):
+        """The node's own account of its worker gets through behind the smaller batch only."""
         there = {"resources": {pair[0].name: 1}}
-        dataset = Samples(lambda _: np.ones(20_000_000, np.uint8), 1)
-        with pair[0].throttled("40mbit"), pytest.raises(WorkerTimeout, match="over the network"):
+        dataset = Samples(lambda _: np.ones(megabytes * 10**6, np.uint8), 1)
+        with pair[0].throttled("40mbit"), pytest.raises(WorkerTimeout) as caught:
             list(on_ray(dataset, num_workers=1, timeout=1, ray_options=there))
+        assert "network" in str(caught.value) and "dataset" not in str(caught.value)
 
     def test_too_few_cpus(self):
         with pytest.raises(LoaderError, match=r"(?s)too few free CPUs.*2 of 3 workers.*needs 3"):

@@ -126,7 +126,8 @@ def reproduce(at: Location) -> str:
         Phase.FETCH_SEVERAL: "Leave fetch_concurrency out, to see which sample it is.",
         Phase.COLLATE: "Check those samples, and collate_fn if there is one.",
         Phase.WRITE: "Check the objects and arrays in that batch.",
-        Phase.UNKNOWN: "Check that node, and the network between it and this machine.",
+        Phase.UNKNOWN: "Check that node, and the network between it and this machine. On a slow"
+        " link, the node's answer waits behind the batches that are under way.",
         Phase.TRAVEL: "Check the network's speed. All the batches that are under way share it.",
     }.get(at.phase, "Look for threads, timers or other programs that act on the worker.")
 
