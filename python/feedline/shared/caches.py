@@ -14,7 +14,7 @@ from typing import Any
 
 from feedline import _cache
 from feedline.base import lifetime, reports
-from feedline.model import Job, holdings, pickling
+from feedline.model import Job, holdings, pickling, shipping
 from feedline.shared import image_cache, memo
 from feedline.shared.calls import keys, owners
 from feedline.shared.decoders import imports, opencv, pillow
@@ -59,7 +59,7 @@ class WorkerCaches:
         if context.get_spawning_popen() is None:  # it is bound for another machine
             circle, keeper = Circle(circle.name()), None
         imported = {key: each.open() for each in memo.living() if (key := each.import_key)}
-        tokens = tuple(pair for pair in owners.tokens() if pickling.is_shipped(pair[0]))
+        tokens = tuple(pair for pair in owners.tokens() if shipping.is_shipped(pair[0]))
         return WorkerCaches, (self.images, memo.Home(circle, imported, keeper), tokens)
 
 

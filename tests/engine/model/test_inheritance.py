@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from feedline.base import LoaderError
-from feedline.model import Job, pickling
+from feedline.model import Job, pickling, shipping
 from feedline.model.options import Options
 
 
@@ -24,16 +24,16 @@ class NoFramework:
 
 @pytest.fixture(autouse=True)
 def _leaves_no_shipped_classes(monkeypatch):
-    monkeypatch.setattr(pickling, "_shipped_classes", {})
+    monkeypatch.setattr(pickling, "shipped_classes", {})
 
 
 def ship(dataset, remote=None, **options):
     options = Options(num_workers=1, start_method="spawn", **options)
-    return pickling.ship(Job(dataset, NoFramework(), options), remote).data
+    return shipping.ship(Job(dataset, NoFramework(), options), remote).data
 
 
 def shipped(dataset, remote=None, **options):
-    return pickling.receive(ship(dataset, remote, **options), []).dataset
+    return shipping.receive(ship(dataset, remote, **options), []).dataset
 
 
 def test_the_global_generators_arrive_as_the_workers_own():
@@ -52,7 +52,7 @@ def test_torchs_global_generator_arrives_as_the_workers_own_and_in_its_state():
     torch = pytest.importorskip("torch")
     torch.manual_seed(5)
     data, expected = ship([torch.default_generator]), torch.rand(3).tolist()
-    assert pickling.receive(data, []).dataset[0] is torch.default_generator
+    assert shipping.receive(data, []).dataset[0] is torch.default_generator
     assert torch.rand(3).tolist() == expected
 
 
@@ -65,7 +65,7 @@ def test_a_module_that_no_import_finds_travels_past_an_old_style_finder(monkeypa
         old_finder = types.SimpleNamespace(find_module=lambda *_: None)
         program.setattr(sys, "meta_path", [*sys.meta_path, old_finder])
         data = ship([module.answer])
-    assert pickling.receive(data, []).dataset[0]() == 42
+    assert shipping.receive(data, []).dataset[0]() == 42
 
 
 def test_an_open_text_file_is_refused(monkeypatch):
@@ -114,7 +114,7 @@ def test_the_settings_of_numpy_and_pillow_travel(monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", False)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1)
     with np.errstate(divide="ignore"):
-        pickling.receive(data, [])
+        shipping.receive(data, [])
         assert np.geterr()["divide"] == "raise"
     assert ImageFile.LOAD_TRUNCATED_IMAGES and Image.MAX_IMAGE_PIXELS is None
 

@@ -10,7 +10,7 @@ from typing import IO
 
 from feedline import _core
 from feedline.base import gate, reports
-from feedline.model import Job, pickling
+from feedline.model import Job, shipping
 from feedline.pools.process import hygiene, processes, serve, shipped
 from feedline.pools.process.fork_server import ForkServer
 from feedline.pools.process.serve import Endpoints, Setup
@@ -45,7 +45,7 @@ class Launcher:
                     inheritance, lambda: serve.serve(setup, fds, lambda: _inherit(job))
                 )
             return
-        shipment = pickling.ship(job)
+        shipment = shipping.ship(job)
         if len(shipment.fds) > _MOST_SHIPPED_FDS:
             raise reports.too_many_shared_objects(len(shipment.fds), _MOST_SHIPPED_FDS)
         modules = sorted(shipment.modules)

@@ -7,7 +7,7 @@ import pickle
 import socket
 import sys
 
-from feedline.model import pickling
+from feedline.model import shipping
 from feedline.pools.process import hygiene, serve
 from feedline.pools.process.serve import Endpoints
 from feedline.shared.store import ranks
@@ -60,4 +60,4 @@ def run(fds: list[int]) -> None:
     adopt(*context)
     import_all(modules)
     endpoints = Endpoints(*fds[:count])
-    serve.serve(setup, endpoints, lambda: pickling.receive(_read(job_fd), shipped_fds))
+    serve.serve(setup, endpoints, lambda: shipping.receive(_read(job_fd), shipped_fds))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_128
 
-from feedline.model import Array, Job, pickling
+from feedline.model import Array, Job, shipping
 from feedline.pools.ray import depot
 from feedline.pools.ray.cluster import Cluster
 from feedline.shared.caches import WorkerCaches
@@ -44,7 +44,7 @@ class Cargo:
         job = dataclasses.replace(job, caches=dataclasses.replace(caches, images=None))
         bulk = _Bulk()
         reducers = {np.ndarray: bulk.array, SharedList: bulk.shared_list}
-        shipment = pickling.ship(job, reducers)
+        shipment = shipping.ship(job, reducers)
         parts = [[np.frombuffer(shipment.data, np.uint8)], bulk.arrays, *bulk.files()]
         labels = [_label(part) for part in parts]
         self._stored = {label: self._stored[label] for label in labels if label in self._stored}
@@ -61,7 +61,7 @@ class _Bulk:
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self._end = 0
-        self._lists = pickling.Shipment()
+        self._lists = shipping.Shipment()
 
     def array(self, array: Array) -> Any:
         if array.nbytes < _LARGE_ARRAY_BYTES or array.dtype.hasobject or not array.flags.forc:

@@ -18,7 +18,7 @@ import numpy as np
 
 from feedline import _core
 from feedline.base import lifetime
-from feedline.model import Array, Job, pickling
+from feedline.model import Array, Job, shipping
 from feedline.shared.caches import WorkerCaches
 from feedline.shared.store import circle
 from feedline.shared.store.cache import Cache
@@ -103,6 +103,6 @@ class Delivery:
         """In the worker."""
         global _arrays
         _arrays = self.arrays and mmap.mmap(self.arrays.fd, 0, mmap.MAP_PRIVATE)
-        job = pickling.receive(self.data, [each.fd for each in self.lists])
+        job = shipping.receive(self.data, [each.fd for each in self.lists])
         assert isinstance(job.caches, WorkerCaches)
         return dataclasses.replace(job, caches=dataclasses.replace(job.caches, images=self.images))
