@@ -43,6 +43,7 @@ class Engine:
         try:
             job = dataclasses.replace(job, caches=self._caches.for_epoch(job))
             cursor = self._cursor_for(job, sampling, moves_on=self._cursor_is_used)
+            state.fix_layout(cursor, job, sampling)
             cursor.open(job, sampling)
             crew = self._crew_for(job, cursor)
         except Exception as error:

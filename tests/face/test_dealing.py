@@ -79,6 +79,35 @@ def test_another_ranks_state_gives_the_same_batches_on_the_same_ranks(kind):
     assert steps(job(kind, 50, 3, 4, old[0].state_dict())) == steps(iterators)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("when", ["before saving", "after restoring"])
+@pytest.mark.parametrize("size", [2, 7])
+def test_a_batch_size_that_the_program_changes_in_mid_epoch(kind, when, size):
+    (old,) = job(kind, 40, 1, 4)
+    seen = steps([old], 3)
+    if when == "before saving":
+        old.batch_sampler.batch_size = size
+    (new,) = job(kind, 40, 1, old.batch_sampler.batch_size, old.state_dict())
+    new.batch_sampler.batch_size = size
+    assert sorted(seen + steps([new])) == list(range(40))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_state_has_the_order_that_its_epoch_began_with(kind):
+    (old,) = job(kind, 40, 1, 4)
+    next(batches := iter(old))
+    old.batch_sampler.shuffle = False
+    state = old.state_dict()
+    with pytest.raises(ValueError, match="shuffle is True in the state"):
+        job(kind, 40, 1, 4, state, shuffle=False)
+    (new,) = job(kind, 40, 1, 4, state)
+    new.batch_sampler.shuffle = False
+    with pytest.raises(ValueError, match="shuffle is True in the state"):
+        iter(new)
+    new.batch_sampler.shuffle = True
+    assert values(new) == values(batches)
+
+
 def test_what_cannot_change_ranks_is_refused():
     class Subclass(DistributedBatchSampler):
         pass

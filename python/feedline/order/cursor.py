@@ -24,6 +24,8 @@ class Cursor(abc.ABC):
         self.begun = self.finished = False
         self.first_worker: int | None = None  # None where it does not matter
         self.skipped = 0  # samples that max_skipped has left out
+        # What the loader was like when the delivered batches were counted. `state` keeps this.
+        self.layout: dict[str, Any] | None = None
         self._pinned = False  # whether set_epoch has chosen `epoch`
         # The sampler's `epoch` when this epoch began; before that, as the previous one left it.
         self._sampler_epoch: int | None = None

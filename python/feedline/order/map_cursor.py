@@ -165,11 +165,14 @@ class MapCursor(Cursor):
             if run_again(done.epochs[-1:], job, sampling, salts, origin) != last:
                 raise reports.cannot_go_back("sampler")
 
-    def change_ranks(self, ranks: int, batch_size: int) -> None:
-        """Records that the steps so far were taken with these ranks and this batch size."""
-        spans = self._delivered.spans
-        if steps := self._delivered.reached - sum(span.steps for span in spans):
-            spans.append(Span(ranks, batch_size, steps))
+    def change_layout(self, old: dict[str, Any], new: dict[str, Any], in_order: bool) -> None:
+        """Records the ranks and the batch size of the steps so far, if those are now others."""
+        done = self._delivered
+        if done.missing or (done.reached and not in_order):
+            raise reports.not_elastic_out_of_order()
+        steps = done.reached - sum(span.steps for span in done.spans)
+        if steps and (old["ranks"], old["batch_size"]) != (new["ranks"], new["batch_size"]):
+            done.spans.append(Span(old["ranks"], old["batch_size"], steps))
 
     def save(self, job: Job, sampling: Sampling) -> dict[str, Any]:
         history, origin, delivered = self._history, self._origin, self._delivered

@@ -31,7 +31,7 @@ def new_cursor(job: Job, epoch: int = 0) -> Cursor:
 
 
 def save(cursor: Cursor, job: Job, sampling: Sampling) -> dict[str, Any]:
-    state = {"version": FORMAT_VERSION, "loader": _describe(job, sampling)}
+    state = {"version": FORMAT_VERSION, "loader": dict(cursor.layout or _describe(job, sampling))}
     state |= {"in_order": bool(job.options.in_order), **to_plain(cursor.save(job, sampling))}
     state = {k: value for k, value in state.items() if k not in _BLANKS or value != _BLANKS[k]}
     return state | {"seal": _seal(state)}
@@ -56,25 +56,38 @@ def load(state: Any, job: Job, sampling: Sampling) -> Cursor:
     except (KeyError, TypeError, ValueError) as error:
         raise reports.not_a_state(state) from error
     sampling.restore_epoch(current["sampler_epoch"])  # the number of batches may depend on it
-    moved = _check_fit(saved, _describe(job, sampling), elastic=sampling.dealer is not None)
-    if moved and current["reached"] and not current["in_order"]:
-        raise reports.not_elastic_out_of_order()
+    here = _describe(job, sampling)
+    moved = _check_fit(saved, here, elastic=sampling.dealer is not None)
     cursor = new_cursor(job)
     cursor.load(from_plain(current))
-    if isinstance(cursor, MapCursor) and moved & {"ranks", "batch_size"}:
-        cursor.change_ranks(saved["ranks"], saved["batch_size"])
+    if isinstance(cursor, MapCursor) and moved:
+        cursor.change_layout(saved, here, current["in_order"])
+    cursor.layout = here if cursor.begun and sampling.stateless else None
     return cursor
 
 
-def _check_fit(saved: dict[str, Any], here: dict[str, Any], elastic: bool) -> set[str]:
-    """Returns the parts of the layout that differ, where that is allowed."""
+def fix_layout(cursor: Cursor, job: Job, sampling: Sampling) -> None:
+    """As an epoch begins or goes on, notes what its count of batches refers to.
+
+    A program may change its sampler's batch size at any time, but Paddle's samplers keep to the one
+    that they began with. Other samplers need no such note, since their draws are compared.
+    """
+    saved, here = cursor.layout, _describe(job, sampling) if sampling.stateless else None
+    if saved and here and _check_fit(saved, here, elastic=sampling.dealer is not None):
+        assert isinstance(cursor, MapCursor)
+        cursor.change_layout(saved, here, job.options.in_order)
+    cursor.layout = here
+
+
+def _check_fit(saved: dict[str, Any], here: dict[str, Any], elastic: bool) -> bool:
+    """Returns whether the layouts differ, where that is allowed."""
     if saved["ranks"] is None:  # format 1 did not store these
         saved, elastic = saved | {name: here[name] for name in NEW_IN_2 if name in here}, False
     different = [name for name in here if saved.get(name) != here[name]]
     for name in different:
         if not (elastic and name in _LAYOUT):
             raise reports.state_mismatch(name, saved.get(name), here[name])
-    return set(different)
+    return bool(different)
 
 
 def _describe(job: Job, sampling: Sampling) -> dict[str, Any]:
@@ -88,7 +101,7 @@ def _describe(job: Job, sampling: Sampling) -> dict[str, Any]:
         "ranks": sampling.ranks,
         "rank": job.shard or 0,
         **({"the stream's rank": sampling.stream_rank} if job.iterable else {}),
-        "len(dataset)": None if job.iterable else _length(job.dataset),
+        "len(dataset)": None if job.iterable else _length((job.stands_for or job).dataset),
         "batch_size": batch_size if isinstance(batch_size, int) else None,
         "shuffle": sampling.random or bool(getattr(sampler, "shuffle", False)),
         "drop_last": job.drop_last or bool(getattr(sampler, "drop_last", False)),
