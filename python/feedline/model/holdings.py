@@ -26,6 +26,18 @@ def functions_of(roots: Iterable[Any]) -> list[FunctionType]:
     return [each for each in _search(roots, (), None)[1] if isinstance(each, FunctionType)]
 
 
+def imported_by(roots: Iterable[Any]) -> set[str]:
+    """The loaded modules that an import statement in one of those functions may name."""
+    return {
+        module
+        for function in functions_of(roots)
+        for names, imported in [_names_and_imports(function.__code__)]
+        for package in imported
+        for module in (package, *(f"{package}.{name}" for name in names))
+        if module in sys.modules
+    }
+
+
 def _search(roots: Iterable[Any], wanted: tuple[type, ...], avoid: object) -> tuple[list[Any], ...]:
     search, found, code = _core.Search(wanted, through_modules=False), [], []
     search.avoid(avoid)

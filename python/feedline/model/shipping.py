@@ -1,6 +1,7 @@
 """Pickles a job for workers that are not forked, and unpickles it there."""
 
 import contextlib
+import importlib
 import io
 import os
 import pickle
@@ -15,7 +16,7 @@ import cloudpickle
 import numpy as np
 
 from feedline.base import reports
-from feedline.model import inheritance, paths, pickling
+from feedline.model import generators, holdings, inheritance, paths, pickling
 from feedline.model.job import Job
 
 _MOST_PATH_STEPS = 50
@@ -119,7 +120,16 @@ def is_shipped(value: object) -> bool:
     return id(value) in getattr(context.get_spawning_popen(), "shared", ())
 
 
-def _pickle(job: Job, value: object, remote: Reducers | None) -> Shipment:
+def _late_modules(job: Job) -> list[str]:
+    """Those with generators that are imported only inside functions, where no pickle shows them.
+
+    A forked worker has them from the start, and so reseeds their generators. Others must match it.
+    """
+    names = sorted(holdings.imported_by(job.user_code.values()))
+    return [name for name in names if generators.held_by([sys.modules[name]])]
+
+
+def _pickle(job: Job, remote: Reducers | None, *values: object) -> Shipment:
     shipment, buffer = Shipment(), io.BytesIO()
     pickler = _JobPickler(buffer, shipment, job, remote)
     with pickler.cleanup:
@@ -128,7 +138,8 @@ def _pickle(job: Job, value: object, remote: Reducers | None) -> Shipment:
         pickler.cleanup.callback(context.set_spawning_popen, None)
         pickler.dump(job.framework)
         pickler.dump(inheritance.Settings())
-        pickler.dump(value)
+        for value in values:
+            pickler.dump(value)
         pickler.dump(dict(shipment.classes))
     shipment.data = buffer.getvalue()
     return shipment
@@ -141,7 +152,7 @@ def ship(job: Job, remote: Reducers | None = None) -> Shipment:
     send its large data some other way.
     """
     try:
-        return _pickle(job, job, remote)
+        return _pickle(job, remote, job, _late_modules(job))
     except Exception as error:
         roots = [*job.user_code.items(), ("worker_init_fn", job.worker_init_fn)]
         culprit = _culprit(job, roots, remote)
@@ -155,6 +166,9 @@ def receive(data: bytes, fds: list[int]) -> Job:
     settings: inheritance.Settings = unpickler.load()
     settings.apply()
     job: Job = unpickler.load()
+    for name in unpickler.load():
+        with contextlib.suppress(Exception):  # the function that needs it fails again
+            importlib.import_module(name)
     settings.apply()  # modules that the job has imported may have set their own
     pickling.shipped_classes.update(unpickler.load())
     return job
@@ -166,7 +180,7 @@ def _culprit(job: Job, roots: list[paths.Part], remote: Reducers | None) -> str:
 
     def fails(value: object) -> bool:
         try:
-            _pickle(job, value, remote)
+            _pickle(job, remote, value)
         except Exception:
             return True
         return False

@@ -30,13 +30,17 @@ class BatchSeeds:
 
     A dataset that reads on from an iterator would lose the samples that are thrown away, so it is
     refused.
+
+    Generators that the dataset makes during the worker's first batch are treated in the same way.
     """
 
     def __init__(self, job: Job, fetcher: _core.Fetcher) -> None:
         self._job, self._fetcher = job, fetcher
         self._key = job.options.seed, job.shard or 0
-        self._generators = Generators(job.framework, job.named_generators)
+        self._held = job.named_generators
+        self._generators = Generators(job.framework, self._held)
         self._unused = dict(self._generators.held)  # the user's own, until their first draw
+        self._has_loaded = False
         self._states: dict[str, bytes] = {}  # of the unused ones, as the batch began
         # The name that each held generator's seeds derive from: that of the first one equal to it.
         self._names: dict[str, str] = {}
@@ -52,15 +56,43 @@ class BatchSeeds:
         with generators.watching(self._generators.all) as touched:
             yield
         # It may also have given the dataset new generators. A copy of the job searches afresh.
-        named = dataclasses.replace(self._job).named_generators
-        self._generators = Generators(self._job.framework, named)
+        self._held = dataclasses.replace(self._job).named_generators
+        self._generators = Generators(self._job.framework, self._held)
         seeded = {name: each for name, each in self._generators.globals.items() if name in touched}
         self._unused = self._generators.held | seeded
 
     def load(self, task: Fetch, load: Load) -> FlatBatch | None:
+        batch = self._load(task, load)
+        is_first, self._has_loaded = not self._has_loaded, True
+        return self._load(task, load) if is_first and self._take_in_new_generators() else batch
+
+    def _load(self, task: Fetch, load: Load) -> FlatBatch | None:
         with contextlib.suppress(_FirstDraw):
             return self._attempt(task, load)
         return self._load_again(task, load)
+
+    def _take_in_new_generators(self) -> bool:
+        """True if there are any, and so the batch has drawn from one that was not seeded."""
+        job, old_names = dataclasses.replace(self._job), {id(g): n for n, g in self._held.items()}
+        if all(id(each) in old_names for each in job.generators):
+            return False
+        if Bookmarks(job.dataset).has_iterator():  # what it has given cannot be loaded again
+            return False
+        # The names are those that a search at the start would have given, had they all been there.
+        self._held = job.named_generators
+        renamed = {old_names[id(g)]: n for n, g in self._held.items() if id(g) in old_names}
+        used = {new for old, new in renamed.items() if old not in self._unused}
+        self._names = {
+            renamed[path]: renamed.get(name, name)
+            for path, name in self._names.items()
+            if path in renamed
+        }
+        self._unseeded = {renamed[path] for path in self._unseeded if path in renamed}
+        unused_globals = self._unused.keys() & self._generators.globals.keys()
+        self._generators = Generators(job.framework, self._held)
+        unused = (self._held.keys() - used) | unused_globals
+        self._unused = {name: each for name, each in self._generators.all.items() if name in unused}
+        return True
 
     def _attempt(
         self, task: Fetch, load: Load, after_sample: Callable[[], None] | None = None
@@ -123,10 +155,11 @@ class BatchSeeds:
 
     def _seed(self, task: Fetch) -> None:
         seed, held = self._seed_of(task), self._generators.held
-        if held and not self._names:
+        if len(held) > len(self._names):
+            new = {at: each for at, each in held.items() if at not in self._names}
             first_alike = dict[bytes, str]().setdefault
-            self._names = {at: first_alike(each.fingerprint(), at) for at, each in held.items()}
-            self._unseeded = {at for at, each in held.items() if each.is_unseeded()}
+            self._names |= {at: first_alike(each.fingerprint(), at) for at, each in new.items()}
+            self._unseeded |= {at for at, each in new.items() if each.is_unseeded()}
         self._generators.seed_globals(seed, seed, but=self._unused)
         generators.seed_opencv(seed)
         for path, generator in held.items():

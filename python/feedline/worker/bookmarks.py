@@ -23,6 +23,11 @@ class Bookmarks:
     def __init__(self, dataset: Any) -> None:
         self._places = [(reader, _place(reader)) for reader in _readers(dataset)]
 
+    def has_iterator(self) -> bool:
+        """Files do not count, since an indexed dataset has them too."""
+        kinds = (type(reader) for reader, _ in self._places)
+        return any(not issubclass(kind, list | deque | io.IOBase) for kind in kinds)
+
     def have_moved(self) -> bool:
         """True also if one of the readers does not show its place."""
         # A list that grows is a log, and one that shrinks is being read.

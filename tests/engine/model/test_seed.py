@@ -248,6 +248,47 @@ def test_the_seed_decides_an_order_that_is_built_from_an_unseeded_generator(init
     assert load() == load()
 
 
+class MakesGenerators:
+    """On first use, and beside one that it has from the start."""
+
+    def __init__(self):
+        self.early = random.Random(0)
+
+    def __len__(self):
+        return 12
+
+    @functools.cached_property
+    def late(self):
+        twins = np.random.default_rng(0), np.random.default_rng(0)
+        return *twins, random.Random(0).sample(range(12), 12)
+
+    def __getitem__(self, index):
+        one, twin, order = self.late
+        return order[index], one.random(), twin.random(), self.early.random()
+
+
+def test_generators_that_the_dataset_makes_on_first_use():
+    def load(dataset, workers):
+        loader = DataLoader(dataset, batch_size=None, num_workers=workers, seed=0)
+        return [[float(field) for field in row] for _ in range(2) for row in loader]
+
+    used = MakesGenerators()
+    assert used.late  # so this one has them from the start
+    rows = load(used, 1)
+    assert all(load(MakesGenerators(), workers) == rows for workers in (0, 3))
+    labels, draws, twins, _ = zip(*rows, strict=True)
+    assert sorted(labels[:12]) == list(range(12)) and draws == twins and len(set(draws)) == 24
+
+
+def test_a_generator_inside_an_iterator_that_is_opened_on_first_use_loses_no_record():
+    def records():
+        rng = random.Random(0)
+        yield from rng.sample(range(8), 8)
+
+    dataset = Samples(lambda _: next(vars(dataset).setdefault("reader", records())))
+    assert sorted(values(DataLoader(dataset, batch_size=2, seed=0))) == list(range(8))
+
+
 def test_equal_generators_stay_equal_and_different_ones_different():
     image, mask, other = random.Random(1), random.Random(1), random.Random(2)
     dataset = Samples(lambda _: [image.random(), mask.random(), other.random()])

@@ -1,4 +1,5 @@
 import functools
+import importlib
 import os
 import threading
 
@@ -33,6 +34,25 @@ def test_the_same_batches_as_fork(method, kind, request):
         )
         results.append(epochs(loader, 2))
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("seed", [None, 0])
+def test_the_generator_of_a_module_that_a_sample_imports(tmp_path, monkeypatch, seed):
+    (tmp_path / "late_jitter.py").write_text("import random\nrng = random.Random(0)")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("late_jitter")
+
+    def sample(_):
+        from late_jitter import rng
+
+        return rng.random()
+
+    results = []
+    for method in ("fork", "forkserver"):
+        seed_everything(0)
+        loader = DataLoader(Samples(sample), num_workers=2, start_method=method, seed=seed)
+        results.append(values(loader))
+    assert results[0] == results[1] and len(set(results[0])) > 4
 
 
 @pytest.mark.parametrize("method", SHIPPING)
