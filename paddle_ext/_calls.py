@@ -1,5 +1,6 @@
 """Tells which calls have led here, and whose code a file is: ours, a library's or the user's."""
 
+import inspect
 import os
 import sysconfig
 import traceback
@@ -19,14 +20,15 @@ class Call(NamedTuple):
     file: str
     line: int
     function: str
+    in_generator: bool
 
 
 def callers() -> tuple[Call, ...]:
     """This thread's stack, the innermost call first, without the frames of `paddle_ext`."""
     return tuple(
-        Call(frame.f_code.co_filename, line, frame.f_code.co_name)
-        for frame, line in traceback.walk_stack(None)
-        if not frame.f_code.co_filename.startswith(PACKAGE)
+        Call(code.co_filename, line, code.co_name, bool(code.co_flags & inspect.CO_GENERATOR))
+        for code, line in ((frame.f_code, line) for frame, line in traceback.walk_stack(None))
+        if not code.co_filename.startswith(PACKAGE)
     )
 
 

@@ -59,7 +59,9 @@ class Succession:
         with contextlib.suppress(Exception):  # base classes have a __len__ that raises
             length = None if job.iterable else len(loader.dataset)
         kind = hash((repr(job.options), type(loader.dataset).__qualname__, length))
-        return cls(kind, stack, goes_on="seed" not in loader._extra_options)
+        # Any line may ask a generator for its next batch, so the calls beyond one do not count.
+        last = next((at for at, call in enumerate(stack) if call.in_generator), len(stack))
+        return cls(kind, stack[: last + 1], goes_on="seed" not in loader._extra_options)
 
     def note_state_read(self) -> None:
         """A state from before the first `iter()` says epoch 0, and that must then be true."""

@@ -84,7 +84,8 @@ def _is_plain_batching(sampler: Any) -> bool:
 
 def _in_slices(sampler: Any) -> Iterator[list[Any]]:
     """A BatchSampler's batches. Its own loop over each index can be a third of a step's cost."""
-    size, indices = _paddle.indices_per_batch(sampler), iter(sampler.sampler)
+    size = _paddle.indices_per_batch(sampler)
+    indices = itertools.chain(sampler.sampler)  # its own iterator may lack __iter__
     while len(batch := list(itertools.islice(indices, size))) == size:
         yield batch
     if batch and not sampler.drop_last:

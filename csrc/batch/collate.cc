@@ -47,6 +47,17 @@ PyObject* value_of(PyObject* dict, py::handle key, Py_ssize_t& place) {
   return PyDict_GetItem(dict, key.ptr());
 }
 
+// A mapping such as a defaultdict answers for keys that it does not list. Stock asks it for each key
+// of the first sample, so its plain `copy` gets those too.
+void ask_for_key(py::handle mapping, py::handle copy, py::handle key) {
+  if (PyDict_GetItem(copy.ptr(), key.ptr())) return;
+  auto value = py::reinterpret_steal<py::object>(PyObject_GetItem(mapping.ptr(), key.ptr()));
+  if (!value && PyErr_ExceptionMatches(PyExc_KeyError)) return PyErr_Clear();
+  if (!value || PyDict_SetItem(copy.ptr(), key.ptr(), value.ptr()) < 0) {
+    throw py::error_already_set();
+  }
+}
+
 bool is_next_row(py::handle value, py::handle stacked, npy_intp row) {
   PyArrayObject* array = as_array(value);
   return PyArray_Check(value.ptr()) && PyArray_IS_C_CONTIGUOUS(array) &&
@@ -208,6 +219,9 @@ void Collator::add(Node& node, py::handle raw) {
     if (py::isinstance(value, rules_.device_array)) value = call(value.attr("download"));
     if (node.kind == Kind::kList && PyArray_Check(value.ptr()) && PyArray_NDIM(as_array(value))) {
       value = checked([&] { return PySequence_List(value.ptr()); });
+    }
+    if (node.kind == Kind::kDict && !value.is(raw) && PyDict_CheckExact(value.ptr())) {
+      for (const Node& child : node.children) ask_for_key(raw, value, child.key);
     }
     // A failed attempt may have added some children, so the same value is never tried twice.
     if (!value.is(raw) && add_children(node, value)) return;

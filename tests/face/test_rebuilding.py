@@ -38,6 +38,11 @@ def test_a_rebuilt_loader_that_shuffles_gives_the_epochs_of_a_kept_one():
     assert [each for _ in range(2) for each in kept(shuffled, 2)] == kept(shuffled)
     by_turns = [epoch(shuffled(length)) for _ in range(4) for length in (8, 6)]
     assert by_turns[::2] == kept(shuffled)
+    def endless():
+        while True:
+            yield epoch(shuffled())
+    first = next(epochs := endless())
+    assert [first, next(epochs)] == kept(shuffled, 2)
     """)
     assert "built several times" not in result.stderr
 

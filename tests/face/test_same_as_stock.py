@@ -263,6 +263,29 @@ def test_a_batch_sampler_gives_its_own_batches(length, drop_last, steps):
     assert [each.tolist() for each in ours.DataLoader(range(13), batch_sampler=sampler)] == expected
 
 
+class OnlyNext:
+    """Its iterator has no __iter__ of its own, which a `for` loop does not need."""
+
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return type("Iterator", (), {"__next__": staticmethod(iter(self.items).__next__)})()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_iterators_with_only_next(workers):
+    sampler = type("Sampler", (OnlyNext, stock.Sampler), {})(range(3))
+    stream = type("Stream", (OnlyNext, stock.IterableDataset), {})(range(3))
+    for dataset, options in [
+        (range(3), {"batch_sampler": stock.BatchSampler(sampler=sampler, batch_size=2)}),
+        (range(3), {"batch_sampler": OnlyNext([[0, 1], [2]])}),
+        (stream, {"batch_size": 2}),
+    ]:
+        loader = ours.DataLoader(dataset, num_workers=workers, **options)
+        assert [each.tolist() for each in loader] == [[0, 1], [2]]
+
+
 def test_a_patched_batch_sampler_is_followed(monkeypatch):
     original = stock.BatchSampler.__iter__
     backwards = functools.wraps(original)(lambda self: reversed(list(original(self))))

@@ -147,6 +147,11 @@ def test_uint16(load, size):
         assert tensor.cast("float32").numpy().tolist() == [[value] * size] * 2
 
 
+def test_a_mapping_with_defaults_is_asked_for_the_first_samples_keys(load):
+    batch = load(lambda index: collections.Counter("a" if index % 2 else "aab"))[0]
+    assert {key: counts.tolist() for key, counts in batch.items()} == {"a": [2, 1], "b": [1, 0]}
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
 def test_tensors_of_types_that_numpy_lacks(load, dtype):
     tensor = paddle.to_tensor([1.0, 2.0]).cast(dtype)
@@ -172,6 +177,7 @@ def test_tensors_of_types_that_numpy_lacks(load, dtype):
         ([], [1], ValueError, "sample 2 has 0 items, but sample 3 has 1"),
         ({"a": 1}, {"b": 1}, ValueError, r"\['a'\]: sample 2 has this key, but sample 3 lacks it"),
         ({"a": 1}, {"a": 1, "b": 1}, ValueError, r"\['b'\]: sample 2 lacks this key, but sample 3"),
+        ({"a": 1}, collections.OrderedDict(), ValueError, "sample 2 has this key, but sample 3"),
         ({"a": 1}, [1], TypeError, "sample 2 has type dict, but sample 3 has type list"),
         (1, None, TypeError, "sample 2 has type int64, but sample 3 has type NoneType"),
         (None, 1, TypeError, "sample 2 has type NoneType, but sample 3 has type int"),
