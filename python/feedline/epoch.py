@@ -178,6 +178,8 @@ class Epoch:
             self._watchdog.hear(worker)
             if isinstance(event, (Loaded, Failed, Drained)):
                 self._schedule.queues[worker].popleft().outcome = event
+                if self._policy.lookahead_bytes and type(event) is Loaded:
+                    self._window.note_batch(event.nbytes)
             elif type(event) is Fault:
                 crew.faults.setdefault(worker, event)
             elif type(event) is Notice:
@@ -196,20 +198,22 @@ class Epoch:
             if slot := schedule.take():
                 return slot
             self._leave_if_told()
+            if self._policy.lookahead_bytes:
+                self._fill(
+                    1
+                )  # the batches that have overtaken this one may have widened the window
             seconds = self._watchdog.check(schedule.slots[0].worker or 0, since)
         if self._watchdog.death and self._tasks:
             raise self._watchdog.death
         return None
 
     def _deliver(self, slot: Slot, loaded: Loaded) -> None:
-        task, policy = slot.task, self._policy
+        task = slot.task
         assert task is not None and slot.worker is not None
         if loaded.skipped:
             self._count_skipped(slot, loaded.skipped)
         self._cursor.deliver(slot.worker, task, loaded)
         self._stats.add(loaded, slot.worker, task)
-        if policy.lookahead_bytes:
-            self._window.note_batch(loaded.nbytes)
 
     def _count_skipped(self, slot: Slot, failures: list[tuple[int, BaseException]]) -> None:
         limit, count = self._crew.job.options.max_skipped, self._cursor.skipped

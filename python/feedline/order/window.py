@@ -24,9 +24,14 @@ class Window:
         self.depth = max(self._for_samples, self._for_bytes)
 
     def note_batch(self, nbytes: int) -> None:
-        """Lets loading run ahead of a slow batch by as many as fit in the policy's bytes."""
+        """Lets loading run ahead of a slow batch by as many as fit in the policy's bytes.
+
+        Each batch that arrives makes room for one more at most, since a few small ones say little
+        about the sizes of the rest.
+        """
         policy = self._policy
         # The estimate decays, so that one huge batch does not limit the depth for good.
         self._largest_bytes = max(nbytes, self._largest_bytes * 0.99, 1)
-        self._for_bytes = min(policy.most_depth, int(policy.lookahead_bytes / self._largest_bytes))
+        fitting = int(policy.lookahead_bytes / self._largest_bytes)
+        self._for_bytes = min(policy.most_depth, fitting, self.depth + 1)
         self.depth = max(self._for_samples, self._for_bytes)

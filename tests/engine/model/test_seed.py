@@ -158,11 +158,11 @@ def test_free_workers_run_ahead_of_a_slow_batch_but_not_without_bound(tmp_path):
     assert values(DataLoader(Samples(sample, 200), num_workers=3, seed=0)) == list(range(200))
 
 
-def test_running_ahead_keeps_to_the_memory_budget():
+@pytest.mark.parametrize("first", [None, 1], ids=["alike", "a small one first"])
+def test_running_ahead_keeps_to_the_memory_budget(first):
     row = np.zeros(32 << 20, np.uint8)
-    loader = DataLoader(
-        Samples(lambda index: time.sleep(index == 1) or row, 40), num_workers=2, seed=0
-    )
+    dataset = Samples(lambda index: time.sleep(index == 1) or (row if index else row[:first]), 40)
+    loader = DataLoader(dataset, num_workers=2, seed=0)
     assert max(loader.stats()["shared_memory_bytes"] for _ in loader) < 450 << 20
 
 
