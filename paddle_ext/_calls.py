@@ -25,9 +25,10 @@ class Call(NamedTuple):
 
 def callers() -> tuple[Call, ...]:
     """This thread's stack, the innermost call first, without the frames of `paddle_ext`."""
+    lines = [(frame.f_code, line) for frame, line in traceback.walk_stack(inspect.currentframe())]
     return tuple(
         Call(code.co_filename, line, code.co_name, bool(code.co_flags & inspect.CO_GENERATOR))
-        for code, line in ((frame.f_code, line) for frame, line in traceback.walk_stack(None))
+        for code, line in lines
         if not code.co_filename.startswith(PACKAGE)
     )
 

@@ -35,7 +35,8 @@ def test_a_rebuilt_loader_that_shuffles_gives_the_epochs_of_a_kept_one():
     ):
         whole = kept(make)
         assert [epoch(make()) for _ in range(4)] == whole and whole[0] != whole[1]
-    assert [each for _ in range(2) for each in kept(shuffled, 2)] == kept(shuffled)
+    in_pairs = [each for _ in range(2) for each in kept(shuffled, 2)]
+    assert in_pairs == kept(shuffled)
     by_turns = [epoch(shuffled(length)) for _ in range(4) for length in (8, 6)]
     assert by_turns[::2] == kept(shuffled)
     def endless():
