@@ -55,6 +55,25 @@ class TestOnHealthyNodes:
             loader = on_ray(dataset, timeout=3, max_restarts=1)
             assert values(loader) == list(range(8)) and loader.stats()["restarts"] == 1
 
+    @pytest.mark.parametrize("pinned_by", [None, "resources", "label_selector"])
+    def test_a_dead_actor_is_replaced_on_another_node_or_else_on_its_own(
+        self, pair, tmp_path, pinned_by
+    ):
+        def sample(index):
+            if index == 5 and faults.once(tmp_path / "killed"):
+                (tmp_path / "node").write_text(socket.gethostname())
+                kill_actor()
+            return os.getppid(), socket.gethostname()
+
+        name = pair[0].name
+        (node,) = [each["NodeID"] for each in ray.nodes() if name in each["Resources"]]
+        pins = {"resources": {name: 1}, "label_selector": {"ray.io/node-id": node}}
+        given = {pinned_by: pins[pinned_by]} if pinned_by else {}
+        loader = on_ray(Samples(sample), batch_size=None, max_restarts=1, ray_options=given)
+        *_, kept, replaced = [(int(actor), node) for actor, node in loader]
+        assert kept != replaced
+        assert (replaced[1] == (tmp_path / "node").read_text()) == bool(pinned_by)
+
     def test_a_module_or_a_file_that_the_nodes_lack(self, monkeypatch):
         (folder := nodes.ONLY_ON_THE_HEAD / "project").mkdir()
         (folder / "data.txt").write_text("7")

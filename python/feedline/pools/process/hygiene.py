@@ -64,6 +64,10 @@ def keep_freed_memory() -> None:
     libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
+def give_back_freed_memory() -> None:
+    ctypes.CDLL(None).malloc_trim(0)
+
+
 def limit_thread_pools(libraries: list[Any]) -> None:
     for library in libraries:
         functions = ctypes.CDLL(library.filepath, os.RTLD_NOLOAD)

@@ -52,9 +52,12 @@ class Actor:
         self.lost = False
         self._question: futures.Future[Any] | None = None
         options: dict[str, Any] = kind.options | {"max_concurrency": _THREADS}
-        if avoided_nodes:
-            elsewhere = {"ray.io/node-id": f"!in({','.join(avoided_nodes)})"}
-            options["label_selector"] = elsewhere | (options.get("label_selector") or {})
+        # If the user has chosen the nodes, avoiding some of them might leave none.
+        is_directed = (
+            options.get("label_selector") or type(options["scheduling_strategy"]) is not str
+        )
+        if avoided_nodes and not is_directed:
+            options["label_selector"] = {"ray.io/node-id": f"!in({','.join(avoided_nodes)})"}
         actor_class = kind.cluster.actor_class.options(**options, enable_task_events=False)
         self._handle = actor_class.remote(kind.packages, kind.installation, program_path())
         self._greeting: futures.Future[Any] = self._handle.greet.remote().future()

@@ -45,6 +45,7 @@ class Cluster:
         self._process, self._session = lifetime.process, self._session_now()
         ray.cloudpickle.register_pickle_by_value(greeter)
         self.actor_class = ray.remote(greeter.DataLoaderActor)
+        _chores()  # now, because Python may refuse a new thread at exit, when actors are ended
 
     def _session_now(self) -> object:
         context = self.ray.get_runtime_context()

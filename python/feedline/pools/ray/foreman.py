@@ -1,7 +1,6 @@
 """The inside of an actor: it starts and ends shifts, and passes calls on to them."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import pickle
@@ -92,6 +91,9 @@ class Foreman:
             shift = self._shifts.pop(key, None)
         if shift:
             shift.end(ending)
+        del shift  # with the batches that nobody has taken
+        if not self._shifts:
+            hygiene.give_back_freed_memory()
 
     def forget(self, loader: int) -> None:
         """That loader has gone, and others still use this actor."""
@@ -126,7 +128,7 @@ class _Launcher:
     def _unpack(self) -> Job:
         # The actor reuses the memory that its replies have passed through. While this process
         # shared those pages, each would be copied at the actor's next write.
-        ctypes.CDLL(None).malloc_trim(0)
+        hygiene.give_back_freed_memory()
         ray = sys.modules["ray"]
         for name in ("get", "put", "wait"):
             setattr(ray, name, _refuse_ray)

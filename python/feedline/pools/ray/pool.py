@@ -85,7 +85,7 @@ class RayPool:
         seat = self._seats.pop(worker)
         del self._workers[seat.key]
         if seat.failure or seat.actor.is_silent:
-            self._roster.lose(seat.actor)
+            self._roster.lose(seat.actor, seat.failure)
         self._roster.vacate(seat.actor, seat.key)
         return seat.end(ending)
 
@@ -187,7 +187,7 @@ class RayPool:
         old = self._seats[worker]
         self._tenant.most_workers = max(self._tenant.most_workers, len(self._seats))
         if not old.heard:  # the actor itself may be stuck, in an import
-            self._roster.lose(old.actor)
+            self._roster.lose(old.actor, old.failure)
         self._unseat(worker, Ending.URGENT)
         self._seat(successor(old.identity, same_seeds))
 

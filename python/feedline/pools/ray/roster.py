@@ -17,6 +17,10 @@ from feedline.pools.ray.cluster import Cluster
 _SUSPICION_SECONDS = 60
 
 
+def _recent(losses: dict[str, float]) -> list[str]:
+    return [node for node, when in losses.items() if when > monotonic() - _SUSPICION_SECONDS]
+
+
 class Roster:
     """This process's actors on one cluster. Each ends with the last loader that has used it."""
 
@@ -25,7 +29,8 @@ class Roster:
         self.lock = threading.RLock()  # loaders on several threads choose one after another
         self._actors: list[Actor] = []
         self._kinds: list[Kind] = []
-        self._suspects: dict[str, float] = {}  # nodes on which an actor was lost, and when
+        self._losses: dict[str, float] = {}  # when each node last lost an actor
+        self._suspects: dict[str, float] = {}  # likewise, where the node itself may have gone
         self._free: dict[str, float] = {}  # resources, when no actor of ours was starting
         self._newcomers: list[dict[str, float]] = []  # the needs of those asked for since
 
@@ -45,8 +50,10 @@ class Roster:
         free = [each for each in others if set(each.seats.values()) <= {loader}]
         if free:
             return min(free, key=lambda each: (len(each.seats), loader not in each.loaders))
-        suspects = self._suspected_nodes()
-        has_room = self._room(kind, suspects) >= 1
+        # Best is a node that has lost no actor lately, and next one that is known to be there.
+        choices = _recent(self._losses), _recent(self._suspects)
+        avoided = next((nodes for nodes in choices if self._room(kind, nodes) >= 1), None)
+        has_room = avoided is not None
         if not has_room and (shared := self.to_share(kind, taken, may_crowd)):
             return shared
         if not has_room:
@@ -54,7 +61,7 @@ class Roster:
             has_room = bool(idle)
             for each in idle:  # they are of other kinds, and are started again when needed
                 self._end(each)
-        self._actors.append(actor := Actor(kind, has_room, suspects if has_room else []))
+        self._actors.append(actor := Actor(kind, has_room, avoided or []))
         self._newcomers.append(kind.needs)
         return actor
 
@@ -62,29 +69,24 @@ class Roster:
         """The least busy of the actors that are running, for a worker that cannot have its own."""
         running = [each for each in self._usable(kind) if not each.is_pending]
         fit = [each for each in running if may_crowd or each not in taken]
-        suspects = self._suspected_nodes()
+        suspects = _recent(self._suspects)
         return min(fit, key=lambda each: (each.node_id in suspects, len(each.seats)), default=None)
 
     def _usable(self, kind: Kind) -> list[Actor]:
         return [each for each in self._actors if each.kind is kind and len(each.seats) < MOST_SEATS]
 
-    def _suspected_nodes(self) -> list[str]:
-        since = monotonic() - _SUSPICION_SECONDS
-        return [node for node, when in self._suspects.items() if when > since]
-
-    def _room(self, kind: Kind, suspects: list[str]) -> float:
-        """For how many more actors there are surely resources."""
+    def _room(self, kind: Kind, avoided: list[str]) -> float:
+        """For how many more actors there are surely resources, outside those nodes."""
         ray = self.cluster.ray
+        alive = [node for node in ray.nodes() if node["Alive"]] if avoided else []
+        if avoided and all(node["NodeID"] in avoided for node in alive):
+            return 0
         if not kind.needs:
             return 1
         # What Ray reports may or may not allow for actors that are starting, so we count those.
         if not any(each.is_pending for each in self._actors):
             self._free, self._newcomers = ray.available_resources(), []
-        nodes = ray.nodes() if suspects else []
-        alive = [node for node in nodes if node["Alive"]]
-        if suspects and all(node["NodeID"] in suspects for node in alive):
-            return 0
-        claims: list[Any] = [node["Resources"] for node in alive if node["NodeID"] in suspects]
+        claims: list[Any] = [node["Resources"] for node in alive if node["NodeID"] in avoided]
         claims += self._newcomers
         fitting = [
             (self._free.get(name, 0) - sum(claim.get(name, 0) for claim in claims)) / amount
@@ -102,9 +104,12 @@ class Roster:
         offered = ray.available_resources(), ray.cluster_resources()
         return reports.Shortage(workers, placed, seconds, kind.needs, *offered)
 
-    def lose(self, actor: Actor) -> None:
-        if actor.node_id:
-            self._suspects[actor.node_id] = monotonic()
+    def lose(self, actor: Actor, failure: BaseException | None) -> None:
+        """Ray calls an actor dead only if its node has said so, or is itself known to have gone."""
+        if node := actor.node_id:
+            self._losses[node] = monotonic()
+            if not isinstance(failure, self.cluster.ray.exceptions.ActorDiedError):
+                self._suspects[node] = monotonic()
         actor.lost = True
         self._end(actor)
 

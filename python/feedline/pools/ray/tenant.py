@@ -16,6 +16,11 @@ _numbers = itertools.count()
 _roster = functools.lru_cache(maxsize=1)(Roster)
 
 
+def _leave(roster: Roster, number: int) -> None:
+    roster.release(number)
+    cluster.in_background(hygiene.give_back_freed_memory)  # after its actors have been ended
+
+
 class Tenant:
     """What one loader keeps on a cluster between epochs: its claim on actors, and its cargo."""
 
@@ -26,7 +31,7 @@ class Tenant:
         self.most_workers = 0  # that have all run at once
         self.has_told_of_crowding = False
         self.actors: set[Actor] = set()  # all that have worked for it
-        lifetime.on_release(self, functools.partial(self.roster.release, self.number))
+        lifetime.on_release(self, functools.partial(_leave, self.roster, self.number))
 
     def image_stats(self) -> dict[str, int]:
         """Each actor counts its own hits and misses, and the size of its node's cache."""

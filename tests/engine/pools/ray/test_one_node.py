@@ -44,6 +44,9 @@ ON_A_RAY_OF_ITS_OWN = """
     assert len(set(data.values(hashes))) == 1
     crash = failure(lambda _: faults.segfault())
     assert " on node " in crash and "SIGSEGV" in crash and "in segfault" in crash
+    del loaders[:], hashes
+    assert "actor has died" in failure(lambda _: (os.kill(os.getppid(), 9), time.sleep(60)))
+    assert failure(int) is None  # the only node is not avoided
 """
 
 
