@@ -193,15 +193,13 @@ class Epoch:
         while schedule.slots:
             # A slot with no worker yet waits behind what an earlier epoch left in their queues.
             self._listen(schedule.slots[0].worker or 0, seconds)
+            if self._tasks and len(schedule.slots) <= self._window.depth:
+                self._fill(1)  # batches that have arrived meanwhile have widened the window
             if schedule.unassigned:
                 self._dispatch()
             if slot := schedule.take():
                 return slot
             self._leave_if_told()
-            if self._policy.lookahead_bytes:
-                self._fill(
-                    1
-                )  # the batches that have overtaken this one may have widened the window
             seconds = self._watchdog.check(schedule.slots[0].worker or 0, since)
         if self._watchdog.death and self._tasks:
             raise self._watchdog.death

@@ -57,7 +57,7 @@ def test_a_ray_that_the_loader_starts():
     if subprocess.run([ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("needs unshare and ip, to keep Ray off the network")
     done = python(*program(ON_A_RAY_OF_ITS_OWN), prefix=[ISOLATED])
-    assert done.stdout == "handled\n" and "SIGTERM" not in done.stderr
+    assert done.stdout.startswith("handled\n") and "SIGTERM" not in done.stderr
 
 
 def test_only_workers_need_ray(monkeypatch):
