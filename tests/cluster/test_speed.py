@@ -11,7 +11,7 @@ import ray
 from paddle_ext.io import DataLoader
 from support.leftovers import wait_until
 
-TURNS = 3
+TURNS = 5
 WORKERS = 2
 
 
