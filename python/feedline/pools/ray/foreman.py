@@ -91,9 +91,6 @@ class Foreman:
             shift = self._shifts.pop(key, None)
         if shift:
             shift.end(ending)
-        del shift  # with the batches that nobody has taken
-        if not self._shifts:
-            hygiene.give_back_freed_memory()
 
     def forget(self, loader: int) -> None:
         """That loader has gone, and others still use this actor."""
