@@ -37,8 +37,8 @@ def test_it_replaces_a_worker(fault, tmp_path):
 
 
 def test_a_long_step_is_no_timeout_though_a_worker_waits_for_its_indices():
-    """So many indices do not fit in the channel at once, and only next() sends the rest."""
-    sampler = [[start] * 200_000 for start in range(3)]
+    """So long an index does not fit in the channel at once, and only next() sends the rest."""
+    sampler = [[str(number).ljust(500_000)] for number in range(3)]
     epoch = begin(int, sampler, num_workers=2, timeout=1, in_order=False)
     time.sleep(1.2)
     assert sorted(firsts(epoch)) == [0, 1, 2]
