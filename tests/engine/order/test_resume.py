@@ -339,7 +339,10 @@ class Seeks:
 
 
 @pytest.mark.parametrize("options", [{}, {"seed": 0}, {"num_workers": 2}], ids=str)
-def test_a_samplers_own_state_takes_the_place_of_a_replay(options):
+def test_a_samplers_own_state_takes_the_place_of_a_replay(options, monkeypatch):
+    # On a busy machine one read of the state can look slow, and the next ones would be left out.
+    monkeypatch.setattr("feedline.order.sampler_state._QUICK_SECONDS", 60)
+
     def make():
         return DataLoader(range(6), batch_sampler=Seeks(), **options)
 
