@@ -159,6 +159,12 @@ def ship(job: Job, remote: Reducers | None = None) -> Shipment:
         raise reports.not_shippable(culprit, job.options.start_method, error) from None
 
 
+def import_all(modules: list[str]) -> None:
+    for name in modules:
+        with contextlib.suppress(Exception):  # what needs the module fails again, and reports it
+            importlib.import_module(name)
+
+
 def receive(data: bytes, fds: list[int]) -> Job:
     _shipped_fds[:] = fds
     unpickler = pickle.Unpickler(io.BytesIO(data))
@@ -166,9 +172,7 @@ def receive(data: bytes, fds: list[int]) -> Job:
     settings: inheritance.Settings = unpickler.load()
     settings.apply()
     job: Job = unpickler.load()
-    for name in unpickler.load():
-        with contextlib.suppress(Exception):  # the function that needs it fails again
-            importlib.import_module(name)
+    import_all(unpickler.load())
     settings.apply()  # modules that the job has imported may have set their own
     pickling.shipped_classes.update(unpickler.load())
     return job

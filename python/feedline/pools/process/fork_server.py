@@ -14,6 +14,7 @@ from typing import Any
 
 from feedline import _core
 from feedline.base import LoaderError, lifetime, reports
+from feedline.model import shipping
 from feedline.pools.process import hygiene, processes, shipped
 
 _REPLY_SECONDS = 10
@@ -28,7 +29,7 @@ def _serve_forks(link: socket.socket) -> None:
     def preload(modules: list[str], surroundings: Any) -> None:
         nonlocal inheritance
         shipped.adopt(*surroundings)
-        shipped.import_all(modules)
+        shipping.import_all(modules)
         _core.outlive_termination(None)  # importing Paddle installs a handler
         inheritance = hygiene.Inheritance([], several_workers=True)
 

@@ -1,7 +1,5 @@
 """How a worker that is not a fork of its loader gets its descriptors, surroundings and job."""
 
-import contextlib
-import importlib
 import os
 import pickle
 import socket
@@ -36,12 +34,6 @@ def adopt(directory: str, path: list[str], environment: dict[str, str]) -> None:
     ranks.is_helper = True
 
 
-def import_all(modules: list[str]) -> None:
-    for name in modules:
-        with contextlib.suppress(Exception):  # unpickling fails again, and reports it
-            importlib.import_module(name)
-
-
 def receive_fds(link: socket.socket) -> list[int]:
     return socket.recv_fds(link, 1, MOST_FDS)[1]
 
@@ -58,6 +50,6 @@ def run(fds: list[int]) -> None:
     setup_fd, job_fd, *shipped_fds = fds[count:]
     setup, modules, context = pickle.loads(_read(setup_fd))
     adopt(*context)
-    import_all(modules)
+    shipping.import_all(modules)
     endpoints = Endpoints(*fds[:count])
     serve.serve(setup, endpoints, lambda: shipping.receive(_read(job_fd), shipped_fds))

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from feedline import _core
 from feedline.base import LoaderError, Location, Phase, reports
-from feedline.model import Job
-from feedline.pools.process import hygiene, processes, serve, shipped
+from feedline.model import Job, shipping
+from feedline.pools.process import hygiene, processes, serve
 from feedline.pools.process.arena import Arena
 from feedline.pools.process.launch import Start
 from feedline.pools.protocol import AT_EXIT_SECONDS, Ending
@@ -57,7 +57,7 @@ class Foreman:
     ) -> Relay:
         with self._starting:
             self._surroundings.adopt(briefing.surroundings)
-            shipped.import_all(briefing.modules)
+            shipping.import_all(briefing.modules)
             delivery = depot.take_in(briefing.images, briefing.labels, cargo)
             cargo.clear()  # so that Ray may drop its own copy
             return Relay(briefing, self._arena, _Launcher(delivery), bell)
